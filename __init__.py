@@ -1,0 +1,1 @@
+"""Workload automation and managed file transfer on RabbitMQ."""

@@ -1,0 +1,1 @@
+"""RabbitMQ: connections, the exchange tree, links, calls and the private node."""

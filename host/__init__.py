@@ -1,0 +1,1 @@
+"""This machine: the home, logs, keys, secrets and processes."""

@@ -1,0 +1,1 @@
+"""The rules of scheduling. Nothing here does I/O or reads a clock."""

@@ -1,0 +1,1 @@
+"""What starts messages: the New Day clock, heartbeats and the file watch."""

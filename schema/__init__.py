@@ -1,0 +1,1 @@
+"""Definitions, messages and settings: their types and validation."""

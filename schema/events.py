@@ -1,0 +1,76 @@
+"""Events, and the catalogue of their names."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+type Level = Literal["info", "warning", "error"]
+type Detail = str | int | float | bool | None
+
+# Warnings and errors are alerts: they stay in `daybreak alerts` until acknowledged.
+CATALOGUE: dict[str, Level] = {
+    "run.started": "info",
+    "run.ok": "info",
+    "run.failed": "error",
+    "run.skipped": "warning",
+    "run.branch_skipped": "info",
+    "run.retrying": "info",
+    "run.repeat_ok": "info",
+    "run.repeat_failed": "info",
+    "run.repeats_missed": "info",
+    "run.held": "info",
+    "run.waiting": "info",
+    "run.stopping": "info",
+    "run.assigned": "info",
+    "run.late": "warning",
+    "run.alert": "warning",
+    "run.dropped": "warning",
+    "runs.held": "warning",
+    "runs.missed": "warning",
+    "runs.steered": "info",
+    "stream.ordered": "info",
+    "stream.order_failed": "error",
+    "definitions.applied": "info",
+    "day.staged": "info",
+    "day.rolled": "info",
+    "condition.added": "info",
+    "condition.removed": "info",
+    "alerts.acknowledged": "info",
+    "clock.jumped": "info",
+    "clock.doubted": "error",
+    "clock.confirmed": "info",
+    "newday.requested": "info",
+    "newday.started": "info",
+    "newday.suspended": "info",
+    "newday.link_stopped": "info",
+    "newday.date_changed": "info",
+    "newday.agents_told": "info",
+    "newday.cleaned": "info",
+    "newday.ordered": "info",
+    "newday.link_started": "info",
+    "newday.resumed": "info",
+    "link.up": "info",
+    "link.down": "warning",
+    "link.reconciled": "info",
+    "link.refused": "warning",
+    "link.undeliverable": "warning",
+    "workstation.enrolled": "info",
+    "workstation.joined": "info",
+    "workstation.drained": "info",
+    "workstation.resumed": "info",
+    "workstation.dead": "warning",
+    "workstation.duplicate": "error",
+    "secret.changed": "info",
+    "process.started": "info",
+    "process.stopped": "info",
+    "process.restarted": "warning",
+    "watchdog.problem": "warning",
+    "watchdog.cleared": "info",
+}
+
+
+class Event(Struct, array_like=True, gc=False):
+    time: float
+    event: str
+    workstation: str
+    details: dict[str, Detail]  # flat; `run`, `day`, `user` and `message` where they apply

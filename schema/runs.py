@@ -1,0 +1,177 @@
+"""A run: the order that the master wrote, and the status that its owner keeps.
+
+Days are ISO dates as text, which sort correctly. Instants are seconds since the epoch.
+"""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from .definitions import Job, Outcome
+
+type State = Literal["waiting", "held", "running", "ok", "failed", "skipped"]
+type Reason = Literal[
+    "exit", "timeout", "killed", "lost", "start", "branch", "window", "cancelled", "expired"
+]
+
+# A claim is a number of units of something scarce, named "<kind>:<name>".
+SLOT = "slot:"
+NEED = "need:"  # a counted resource
+LOCK = "lock:"
+LIMIT = "limit:"  # a stream's `limit`
+JOB = "job:"  # `overlap: false`
+# A shared lock takes one unit and an exclusive lock takes them all.
+LOCK_UNITS = 2**31
+
+FOREVER = "9999-12-31"
+
+
+class RunId(NamedTuple):
+    """`stream/job@day`, then `:N` from the second instance. Job `*` is a stream's whole instance."""
+
+    stream: str
+    job: str
+    day: str
+    instance: int = 1
+
+    def __str__(self) -> str:
+        suffix = f":{self.instance}" if self.instance > 1 else ""
+        return f"{self.stream}/{self.job}@{self.day}{suffix}"
+
+    @classmethod
+    def parse(cls, text: str) -> RunId:
+        name, _, when = text.partition("@")
+        stream, _, job = name.partition("/")
+        day, _, instance = when.partition(":")
+        return cls(stream, job, day, int(instance or 1))
+
+
+def condition_key(name: str, day: str) -> str:
+    """`day` is a date, "none" for a dateless condition, or "any"."""
+    return f"{name}@{day}"
+
+
+class Predecessor(Struct, frozen=True, array_like=True, gc=False):
+    target: str  # a RunId as text, whose job may be `*`
+    state: Outcome = "ok"
+
+
+class Manual(Struct, frozen=True, omit_defaults=True, gc=False):
+    """How a run was ordered by hand, so that a later version can order it the same way."""
+
+    job: str | None = None  # only this job, not its whole stream
+    vars: dict[str, str] = {}
+    now: bool = False
+
+
+class Order(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """One job resolved for one day, with all that its owner needs to run it alone."""
+
+    id: str
+    stream: str
+    job: str
+    day: str
+    instance: int = 1
+    version: int
+    workstation: str  # "" while a pool's run is not assigned
+    # Templates are filled in. The keys that the fields below resolve are cleared: schedule, except,
+    # after, after_any, wait_for, wait_for_any, sets and clears.
+    spec: Job
+    vars: dict[str, str] | None = None
+    manual: Manual | None = None
+    catch_up: bool = False
+
+    at: float | None = None  # for a job that repeats, its first start
+    until: float | None = None
+    repeats_end: float | None = None  # set if it repeats; no repeat starts at or after it
+    timezone: str | None = None  # set for `cron`
+    late_start: float | None = None
+    late_end: float | None = None
+
+    after: tuple[Predecessor, ...] = ()
+    after_any: tuple[tuple[Predecessor, ...], ...] = ()  # one of each group
+    never: bool = False  # it follows the failure of a job that is not due: a branch not taken
+
+    # Condition keys.
+    wait_for: tuple[str, ...] = ()
+    wait_for_any: tuple[str, ...] = ()
+    sets: tuple[str, ...] = ()
+    clears: tuple[str, ...] = ()
+    previous_day: str | None = None  # set if a rule names a condition of the previous day
+
+    # Units by claim. The slot and a local `overlap` are implied.
+    local: dict[str, int] | None = None  # granted by its own agent
+    shared: dict[str, int] | None = None  # granted by the master
+
+    @property
+    def name(self) -> str:
+        return f"{self.stream}/{self.job}"
+
+    @property
+    def group(self) -> str:
+        """The id of its stream's instance."""
+        return str(RunId(self.stream, "*", self.day, self.instance))
+
+    @property
+    def predecessors(self) -> tuple[Predecessor, ...]:
+        return sum(self.after_any, self.after)
+
+
+class Wait(Struct, frozen=True, array_like=True, gc=False):
+    """Something that a run waited for before its latest attempt."""
+
+    what: str
+    seconds: float
+
+
+class Status(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """Only the run's owner changes this. Others hold copies, and the highest `revision` wins."""
+
+    revision: int = 0
+    state: State = "waiting"
+    reason: Reason | None = None
+    note: str | None = None  # why it is held, or more about the reason
+    attempts: int = 0
+    exit_code: int | None = None
+    started: float | None = None
+    ended: float | None = None
+
+    entered: str | None = None  # the day that `carry_days` counts from, if later than its own
+    last_day: str = FOREVER  # in the plan through this day
+
+    due: float | None = None  # a retry or repeat does not start before this
+    beat: float | None = None  # the planned start of the current repeat
+    retried: int = 0
+    was_ok: bool = False  # a repeat has released the successors
+    failing: Reason | None = None  # how the last repeat failed
+    again: bool = False  # rerun by an operator, so `until` no longer applies
+    stopping: Literal["killed", "timeout"] | None = None
+    clock_shift: float = 0.0  # how far the wall clock has jumped during this attempt
+
+    priority: int | None = None  # an operator's, in place of the job's
+    confirmed: bool = False
+    file_seen: bool = False
+    ask: int = 0  # the revision at which it asked for the master's grant, while it wants it
+    late: tuple[str, ...] = ()  # the late alerts raised
+    waits: tuple[Wait, ...] = ()
+
+
+class Custody(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """What one node notes about a run beside its status. It never leaves that node."""
+
+    mine: bool = False
+    granted: int = 0  # the `ask` that the master has granted
+    recalled: bool = False  # the owner has been asked to give it up
+    successor: Order | None = None  # what it becomes once given up
+    alerted: tuple[str, ...] = ()  # the late alerts that the master raised
+
+
+class Run(Struct, array_like=True, gc=False):
+    order: Order
+    status: Status
+    custody: Custody
+
+    @property
+    def priority(self) -> int:
+        priority = self.status.priority
+        return self.order.spec.priority if priority is None else priority

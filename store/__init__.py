@@ -1,0 +1,1 @@
+"""A node's database: tables, migrations and queries."""
