@@ -175,3 +175,15 @@ class Run(Struct, array_like=True, gc=False):
     def priority(self) -> int:
         priority = self.status.priority
         return self.order.spec.priority if priority is None else priority
+
+
+class AttemptEnd(Struct, gc=False):
+    """How an attempt's process ended, before `ok_codes` and `rules` judge it."""
+
+    run: str
+    attempt: int
+    time: float
+    exit_code: int | None  # 128 + N after signal N; None if it is unknown or it never started
+    trouble: Literal["lost", "start"] | None = None
+    note: str | None = None
+    matched: tuple[int, ...] = ()  # the rules whose `output` pattern was found, by position
