@@ -29,6 +29,7 @@ class Home:
         self.master_store = path / "master.db"
         self.agent_store = path / "agent.db"
         self.broker = path / "broker"
+        self.authority = path / "authority.pem"
         self.secrets = path / "secrets"
         self.output = path / "output"
         self.attempts = path / "attempts"

@@ -1,0 +1,144 @@
+"""Where the home is, and its settings: `daybreak.toml`, overridden by `DAYBREAK_<KEY>`."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from ..schema.errors import InvalidError
+from .home import Home
+
+# Every command calls `find_home`, so what only some calls need is imported where it is used.
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    broker_url: str | None = None  # your own RabbitMQ, in place of the private node
+    broker_api_url: str | None = None  # its management API
+    broker_ca: Path | None = None  # the authority that signed the broker's certificate
+    gateway_port: int | None = None
+    broker_port: int | None = None  # the private node's port for workstations
+    listen: str | None = None  # opens the private node to other machines, under this name
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    database_url: str | None = None
+
+
+def find_home(option: Path | None) -> Home:
+    path = option or os.environ.get("DAYBREAK_HOME")
+    if not path:
+        import platformdirs
+
+        path = platformdirs.user_state_path("daybreak")
+    return Home(Path(path).expanduser().resolve())
+
+
+def load_settings(home: Home) -> Settings:
+    given = {key: (f"{home.settings}: {key}", value) for key, value in _read_file(home).items()}
+    for key in _PARSERS:
+        variable = f"DAYBREAK_{key.upper()}"
+        if text := os.environ.get(variable):
+            given[key] = variable, text
+    values = {}
+    for key, (place, value) in given.items():
+        try:
+            values[key] = _PARSERS[key](value, home)
+        except ValueError as error:
+            raise InvalidError(f"{place}: {error}") from None
+    for key, needed in _NEEDS:
+        if key in values and needed not in values:
+            raise InvalidError(f"{given[key][0]}: set {needed} too, or remove this")
+    for key in ("listen", "broker_port"):
+        if key in values and "broker_url" in values:
+            raise InvalidError(
+                f"{given[key][0]}: this is for the private broker, which broker_url replaces; "
+                "remove one of the two"
+            )
+    return Settings(**values)  # type: ignore[arg-type]
+
+
+def _read_file(home: Home) -> dict[str, object]:
+    if not home.settings.exists():
+        return {}
+    import difflib
+    import tomllib
+
+    try:
+        table = tomllib.loads(home.settings.read_text("utf-8"))
+    except OSError as error:
+        raise InvalidError(f"{home.settings}: {error.strerror}; make it readable") from None
+    except ValueError as error:
+        raise InvalidError(f'{home.settings}: {error}; write lines like key = "value"') from None
+    for key in table:
+        if key not in _PARSERS:
+            close = difflib.get_close_matches(key.lower(), _PARSERS, n=1)
+            fix = f"did you mean {close[0]}?" if close else f"use one of {', '.join(_PARSERS)}"
+            raise InvalidError(f"{home.settings}: unknown setting {key!r}; {fix}")
+    return table
+
+
+def _url(scheme: str, example: str) -> Callable[[object, Home], str]:
+    def parse(value: object, home: Home) -> str:
+        try:
+            parts = urlsplit(str(value))
+            if parts.scheme in (scheme, f"{scheme}s") and parts.hostname and parts.port != 0:
+                return str(value)
+        except ValueError:
+            pass  # its text could quote a part of the password
+        raise ValueError(f"write a URL like {example}, with special characters percent-encoded")
+
+    return parse
+
+
+def _port(value: object, home: Home) -> int:
+    if not re.fullmatch(r"[0-9]{1,5}", str(value)) or not 0 < int(str(value)) < 65536:
+        raise ValueError(f"{value!r} is not a port; give a number from 1 to 65535")
+    return int(str(value))
+
+
+def _file(value: object, home: Home) -> Path:
+    path = home.path / os.path.expanduser(str(value))
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        raise ValueError(f"cannot read {path}; name a PEM file, by its full path or from the home")
+    return path
+
+
+def _host(value: object, home: Home) -> str:
+    import ipaddress
+
+    if isinstance(value, str):
+        try:
+            if not ipaddress.ip_address(value).is_unspecified and "%" not in value:
+                return value
+        except ValueError:
+            if re.fullmatch(r"([A-Za-z0-9-]{1,63}\.)*[A-Za-z][A-Za-z0-9-]{0,62}", value):
+                return value
+    raise ValueError(
+        f"other machines cannot reach this one as {value!r}; give its host name or address, "
+        "with no port (broker_port sets that)"
+    )
+
+
+def _database(value: object, home: Home) -> str:
+    raise ValueError("PostgreSQL is not supported yet; remove this to use SQLite in the home")
+
+
+_PARSERS: dict[str, Callable[[object, Home], object]] = {
+    "broker_url": _url("amqp", "amqp://user:password@host:5672/vhost"),
+    "broker_api_url": _url("http", "https://host:15671"),
+    "broker_ca": _file,
+    "gateway_port": _port,
+    "broker_port": _port,
+    "listen": _host,
+    "tls_cert": _file,
+    "tls_key": _file,
+    "database_url": _database,
+}
+_NEEDS = (
+    ("broker_api_url", "broker_url"),
+    ("tls_cert", "tls_key"),
+    ("tls_key", "tls_cert"),
+    ("tls_cert", "listen"),
+)
