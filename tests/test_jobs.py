@@ -1,0 +1,336 @@
+"""Real processes, started, found again and stopped."""
+
+import asyncio
+import os
+import pwd
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from daybreak.host.attempts import Marker, attempt_path, kill_jobs
+from daybreak.host.home import Home
+from daybreak.host.jobs import Jobs, boot_id
+from daybreak.host.output import read_output
+from daybreak.host.secrets import remove_secret, set_secret
+from daybreak.schema.definitions import Do, Job, Rule, When
+from daybreak.schema.runs import Order
+
+DAY = "2027-01-05"
+GATED = "echo ready; until [ -e go ]; do sleep 0.01; done"
+
+
+def order(run, job="j", stream="s", vars=None, **spec):
+    return Order(
+        id=f"{stream}/{job}@{DAY}",
+        stream=stream,
+        job=job,
+        day=DAY,
+        version=1,
+        workstation="main",
+        spec=Job(run=run, **spec),
+        vars=vars,
+    )
+
+
+class Bench:
+    """An agent's view of its jobs, which can be thrown away as a crash would."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.home = Home(folder / "home")
+        self.home.create()
+        self.runner = asyncio.Runner()
+        self.ends = []
+        self.jobs = None
+        self.restart()
+
+    def restart(self):
+        async def create():
+            return Jobs(self.home, self.ends.append, grace_seconds=0.3)
+
+        if self.jobs:
+            self.jobs.close()
+        self.jobs = self.runner.run(create())
+
+    def until(self, condition):
+        async def poll():
+            async with asyncio.timeout(30):
+                while not condition():
+                    await asyncio.sleep(0.005)
+
+        self.runner.run(poll())
+
+    def end(self):
+        self.until(lambda: self.ends)
+        return self.ends.pop(0)
+
+    def run(self, it):
+        self.jobs.start(it, 1)
+        return self.end()
+
+    def begin(self, it):
+        self.jobs.start(it, 1)
+        self.until(lambda: "ready" in self.output(it))
+        return self.marker(it).pid
+
+    def let_it_poll(self):
+        self.runner.run(asyncio.sleep(0.3))
+
+    def output(self, it):
+        return read_output(self.home, it.id, 1, 0, ended=True)[0].decode()
+
+    def marker(self, it):
+        return Marker.read(attempt_path(self.home.attempts, it.id, 1))
+
+    def forge_marker(self, it, text):
+        path = Path(attempt_path(self.home.attempts, it.id, 1))
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text)
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    bench = Bench(tmp_path)
+    yield bench
+    bench.jobs.close()
+    bench.runner.close()
+    kill_jobs(bench.home, 0.2)
+
+
+def living(group):
+    found = []
+    for process in psutil.process_iter(["status"]):
+        try:
+            if os.getpgid(process.pid) == group and process.info["status"] != "zombie":
+                found.append(process.pid)
+        except ProcessLookupError:
+            pass
+    return found
+
+
+@pytest.mark.parametrize(
+    ("run", "code", "output"),
+    [
+        ("echo out; echo err >&2; exit 3", 3, "out\nerr\n"),
+        ('echo $# "$@"; cat', 0, "0\n"),
+        ("trap 'echo bye' EXIT; set -e; false; echo no", 1, "bye\n"),
+        ("# only a comment", 0, ""),
+        ("cat <<E\na\nE", 0, "a\n"),
+        ("exec echo replaced", 0, "replaced\n"),
+        ("yes | head -1", 0, "y\n"),
+        (("printf", "%s|", "a b", "$HOME", "*", ""), 0, "a b|$HOME|*||"),
+        ("kill -9 $$", 137, None),
+        ("kill 0", 143, None),
+        ("if", 2, None),
+        ("no-such-command", 127, None),
+    ],
+)
+def test_exit_code_and_output(bench, run, code, output):
+    it = order(run)
+    end = bench.run(it)
+    assert (end.run, end.attempt, end.exit_code, end.trouble) == (it.id, 1, code, None)
+    assert output is None or bench.output(it) == output
+
+
+def test_longest_names_and_private_files(bench):
+    set_secret(bench.home, "KEY", b"value")
+    assert bench.run(order("true", "j" * 100, "s" * 100, secrets=("KEY",))).exit_code == 0
+    files = [path for path in bench.home.path.rglob("*") if path.is_file()]
+    assert {path.stat().st_mode & 0o777 for path in files} == {0o600}
+
+
+def test_environment_is_clean_and_values_stay_text(bench, monkeypatch):
+    monkeypatch.setenv("DAYBREAK_BROKER_URL", "amqp://secret")
+    bench.restart()
+    it = order(("env",), vars={"A": "a; touch marker", "B": "var"}, env={"B": "*"})
+    bench.run(it)
+    seen = dict(line.split("=", 1) for line in bench.output(it).splitlines())
+    assert seen.keys() - {"LANG", "TZ", "PWD", "SHLVL", "_"} == {
+        *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "A", "B"),
+        *("DAYBREAK_DAY", "DAYBREAK_RUN", "DAYBREAK_ATTEMPT"),
+    }
+    assert (seen["A"], seen["B"], seen["DAYBREAK_RUN"]) == ("a; touch marker", "*", it.id)
+    assert not (bench.folder / "marker").exists()
+
+
+@pytest.mark.parametrize("user", [None, "nobody"])
+def test_job_inherits_no_descriptor_or_signal_state(bench, user):
+    stray = os.open(os.devnull, os.O_RDONLY)
+    os.set_inheritable(stray, True)
+    hangup = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})
+    try:
+        bench.restart()
+        script = "id -u >>/dev/stderr; grep -E '^Sig(Blk|Ign)' /proc/self/status; ls /dev/fd/"
+        it = order(script, user=user, dir="/")
+        end = bench.run(it)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.signal(signal.SIGHUP, hangup)
+        os.close(stray)
+    if user and os.geteuid() != 0:
+        assert end.trouble == "start" and "as root" in end.note
+        return
+    uid, _, blocked, _, ignored, *descriptors = bench.output(it).split()
+    assert int(uid) == (pwd.getpwnam(user).pw_uid if user else os.geteuid())
+    assert int(blocked, 16) == int(ignored, 16) & 0x7FFFFFFF == 0  # libc keeps 32 and 33
+    assert descriptors == ["0", "1", "2", "3"]  # the last is the listing's own
+
+
+@pytest.mark.parametrize(("dir", "expected"), [(None, ""), ("~/a b", "a b"), ("a b", "a b")])
+def test_folder_counts_from_the_users_home(bench, dir, expected):
+    (bench.folder / "a b").mkdir()
+    it = order("pwd", dir=dir)
+    bench.run(it)
+    assert bench.output(it) == f"{bench.folder / expected}\n"
+
+
+@pytest.mark.parametrize(
+    ("it", "fix"),
+    [
+        (order("true", dir="/no/such"), "change `dir`"),
+        (order(("no-such-program", "x")), "no-such-program is missing"),
+        (order(("/etc/passwd",)), "not executable"),
+        (order("true", user="no-such-user"), "change `user`"),
+        (order("true", secrets=("KEY",)), "daybreak secret set KEY"),
+        (order("true", env={"A": "a\0b"}), "null"),
+        (order("true", env={"A": "a" * 3_000_000}), "too long"),
+    ],
+)
+def test_trouble_at_the_start_names_the_fix(bench, it, fix):
+    end = bench.run(it)
+    assert (end.trouble, end.exit_code) == ("start", None)
+    assert fix in end.note and fix in bench.output(it)
+
+
+def test_secret_stays_masked_after_it_is_removed(bench):
+    set_secret(bench.home, "KEY", b"hunter2")
+    it = order('echo "<$KEY>" ${#KEY}', secrets=("KEY",))
+    bench.run(it)
+    remove_secret(bench.home, "KEY")
+    assert bench.output(it) == "<***> 7\n"
+
+
+def test_repeated_start_and_a_new_agent_share_one_process(bench):
+    it = order(f"{GATED}; exit 7")
+    bench.begin(it)
+    bench.jobs.start(it, 1)
+    bench.restart()
+    bench.jobs.start(it, 1)
+    bench.jobs.start(it, 1)
+    bench.let_it_poll()
+    assert not bench.ends
+    (bench.folder / "go").touch()
+    assert bench.end().exit_code == 7
+    bench.let_it_poll()
+    assert (bench.output(it), bench.ends) == ("ready\n", [])
+
+
+@pytest.mark.parametrize("method", ["start", "recover"])
+def test_end_while_no_agent_watched_keeps_its_code_and_time(bench, method):
+    it = order(f"{GATED}; exit 7")
+    bench.begin(it)
+    bench.restart()
+    (bench.folder / "go").touch()
+    bench.until(lambda: not bench.marker(it).locked)
+    over = time.time()
+    getattr(bench.jobs, method)(it, 1)
+    end = bench.end()
+    assert (end.exit_code, bench.output(it)) == (7, "ready\n")
+    assert over - 30 < end.time <= over
+
+
+def test_marker_that_no_wrapper_used_is_started_but_never_recovered(bench):
+    it = order("echo ran")
+    bench.forge_marker(it, "")
+    bench.jobs.recover(it, 1)
+    assert (bench.end().trouble, bench.output(it)) == ("lost", "")
+    assert (bench.run(it).exit_code, bench.output(it)) == (0, "ran\n")
+
+
+@pytest.mark.parametrize("boot", [boot_id(), "an-earlier-boot"], ids=["same boot", "rebooted"])
+def test_stranger_with_the_same_pid_is_left_alone(bench, boot):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, process_group=0) as stranger:
+        bench.until(psutil.Process(stranger.pid).cmdline)
+        it = order("echo ran")
+        bench.forge_marker(it, f"{stranger.pid} {os.getsid(0)} {boot}\n")
+        bench.jobs.start(it, 1)
+        bench.jobs.stop(it.id, 1)
+        assert (bench.end().trouble, bench.output(it)) == ("lost", "")
+        assert kill_jobs(bench.home) == 0
+        assert stranger.poll() is None
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_job_whose_wrapper_was_killed_runs_on_and_is_then_lost(bench, restart):
+    it = order(GATED)
+    os.kill(bench.begin(it), signal.SIGKILL)
+    if restart:
+        bench.restart()
+        bench.jobs.start(it, 1)
+    bench.let_it_poll()
+    assert not bench.ends
+    (bench.folder / "go").touch()
+    assert bench.end().trouble == "lost"
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize(
+    ("run", "code"),
+    [
+        ("sleep 500 & echo ready; sleep 500", 143),
+        ("trap '' TERM; echo ready; sleep 500", None),
+        ("(trap '' TERM; echo ready; sleep 500) & wait", 143),
+        ("trap 'exit 9' TERM; echo ready; while :; do sleep 0.01; done", 9),
+    ],
+)
+def test_stop_empties_the_group(bench, run, code, restart):
+    it = order(run)
+    group = bench.begin(it)
+    if restart:
+        bench.restart()
+        bench.jobs.recover(it, 1)
+    bench.jobs.stop(it.id, 1)
+    end = bench.end()
+    assert (end.exit_code, end.trouble, living(group)) == (code, None, [])
+
+
+def test_stop_at_once_after_the_start(bench):
+    orders = [order("sleep 500", f"j{n}") for n in range(20)]
+    for it in orders:
+        bench.jobs.start(it, 1)
+        bench.jobs.stop(it.id, 1)
+    bench.until(lambda: len(bench.ends) == len(orders))
+    assert {end.trouble for end in bench.ends} == {None}
+    assert not any(bench.marker(it).has_processes() for it in orders)
+
+
+def test_kill_jobs_needs_no_agent(bench):
+    bench.run(order("true", "over"))
+    group = bench.begin(order("trap '' TERM; echo ready; sleep 500"))
+    assert (kill_jobs(bench.home, 0.3), living(group)) == (1, [])
+
+
+def test_many_jobs_end_once_each_and_other_children_are_not_reaped(bench):
+    other = subprocess.Popen([sys.executable, "-c", "raise SystemExit(5)"])
+    before = set(psutil.Process().children())
+    for n in range(300):
+        bench.jobs.start(order(f"exit {n % 256}", f"j{n}"), 1)
+    bench.until(lambda: len(bench.ends) == 300 and set(psutil.Process().children()) <= before)
+    assert {end.run: end.exit_code for end in bench.ends} == {
+        f"s/j{n}@{DAY}": n % 256 for n in range(300)
+    }
+    assert other.wait() == 5
+
+
+def test_rules_see_the_end_of_a_huge_output(bench):
+    whens = [When(output="absent"), When(exit=(1,)), When(output=r"^WARN \d+$")]
+    rules = tuple(Rule(when=when, do=(Do(verb="set_ok"),)) for when in whens)
+    end = bench.run(order(r"head -c 20000000 /dev/zero; printf '\nWARN 12\r\n'", rules=rules))
+    assert (end.exit_code, end.matched) == (0, (2,))
