@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 def holidays_problem(code: str) -> str | None:
     place, dash, part = code.partition("-")
     if place not in _places():
-        fix = "name a market such as NYSE, a country such as US, or a part of one such as GB-ENG"
-        return f"no holidays are known for {place!r}{did_you_mean(place, _places(), fix)}"
+        kinds = "a market (NYSE), a country (US) or a part of one (GB-ENG)"
+        return f"{place!r} is not the code of {kinds}{did_you_mean(place, _places())}"
     whole = _load(place)
     if dash and part not in whole.subdivisions and part not in whole.subdivisions_aliases:
         parts = [f"{place}-{name}" for name in whole.subdivisions]

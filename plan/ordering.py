@@ -1,0 +1,192 @@
+"""From definitions to the Orders of a day, scheduled or by hand."""
+
+from collections.abc import Callable, Iterable
+from datetime import date
+
+from msgspec.structs import replace
+
+from ..schema.definitions import Condition, Definitions
+from ..schema.errors import InvalidError
+from ..schema.runs import Manual, Order, condition_key
+from ..schema.spelling import did_you_mean
+from .blueprints import Blueprint, JobBlueprint, StreamBlueprint, draw_up
+from .estimates import start_times
+from .predecessors import ManualResolver, Resolver, id_suffix
+from .times import SiteClock, add_days, check_day
+from .timetables import Timetables
+from .timing import Times
+
+MAX_VAR_BYTES = 64 * 1024
+
+
+class Planner:
+    """Orders runs from one version of the definitions. Equal calls give equal answers."""
+
+    def __init__(self, definitions: Definitions, version: int) -> None:
+        site = definitions.site
+        assert site.timezone is not None
+        self.definitions = definitions
+        self.version = version
+        self.clock = SiteClock(site.timezone, site.new_day)
+        self._streams = draw_up(definitions, Timetables(self.clock, definitions.calendars))
+        self._blueprints: dict[str, Blueprint] = {
+            each.name: each
+            for stream in self._streams.values()
+            for each in (stream, *stream.jobs.values())
+        }
+
+    def stream(self, name: str) -> StreamBlueprint:
+        if name not in self._streams:
+            raise InvalidError(f"there is no stream {name!r}{did_you_mean(name, self._streams)}")
+        return self._streams[name]
+
+    def scheduled(self, day: str, since: float | None = None) -> list[Order]:
+        """All the runs due on `day`. Repeats before `since` are left out."""
+        orders = []
+        for stream in self._streams.values():
+            if stream.days is None or day not in stream.days:
+                continue
+            variables = stream.definition.vars
+            for instance, jobs in _due_by_instance(stream, day, since):
+                links = Resolver(self.clock, self._blueprints, stream.stream, day, instance, since)
+                for job, times in jobs:
+                    orders.append(self._order(stream, job, day, instance, times, links, variables))
+        return orders
+
+    def instances(self, stream: str, day: str) -> int:
+        """How many instances of a stream are scheduled on `day`; none if it is unknown."""
+        known = self._streams.get(stream)
+        return max(known.timetable.on(day), default=0) if known else 0
+
+    def manual(
+        self,
+        stream: str,
+        day: str,
+        instance: int,
+        manual: Manual,
+        now: float,
+        latest: Callable[[str], int],
+    ) -> tuple[list[Order], list[str]]:
+        """An instance ordered by hand, and the jobs that their own schedules left out of it.
+
+        `latest("stream/job")` is that job's newest instance on `day`, or 0.
+        """
+        check_day(date.fromisoformat(day))
+        parent = self.stream(stream)
+        variables = _overlaid(parent, manual.vars)
+        jobs = _chosen(parent, manual.job, day)
+        names = {job.name for job in jobs}
+        links = ManualResolver(
+            self.clock, self._blueprints, stream, day, instance, manual, names, latest
+        )
+        orders = []
+        for job in jobs:
+            times = job.timetable.timing.by_hand(self.clock, day, now, manual.now)
+            order = self._order(parent, job, day, instance, times, links, variables)
+            if times.repeats_end is None and (order.spec.every or order.spec.cron):
+                once = replace(order.spec, every=None, cron=None)
+                order = replace(order, spec=once, timezone=None)
+            orders.append(replace(order, manual=manual))
+        left_out = [job.job for job in parent.jobs.values() if job.name not in names]
+        return orders, [] if manual.job else left_out
+
+    def _order(
+        self,
+        stream: StreamBlueprint,
+        job: JobBlueprint,
+        day: str,
+        instance: int,
+        times: Times,
+        links: Resolver,
+        variables: dict[str, str],
+    ) -> Order:
+        after, after_any, never = links.resolve(job, times.at)
+        order = Order(
+            id=job.name + id_suffix(day, instance),
+            stream=job.stream,
+            job=job.job,
+            day=day,
+            instance=instance,
+            version=self.version,
+            workstation=job.workstation,
+            spec=job.filled(day, variables) if job.templated else job.spec,
+            vars=variables or None,
+            catch_up=stream.definition.catch_up,
+            at=times.at,
+            until=times.until,
+            repeats_end=times.repeats_end,
+            timezone=stream.timezone if job.spec.cron else None,
+            late_start=times.late_start,
+            late_end=times.late_end,
+            after=after,
+            after_any=after_any,
+            never=never,
+            local=job.local,
+            shared=job.shared,
+        )
+        return _with_conditions(order, job) if job.has_conditions else order
+
+
+def missed(orders: Iterable[Order], now: float, clock: SiteClock) -> set[str]:
+    """The ids of the runs whose start time has passed."""
+    listed = list(orders)
+    starts = start_times(listed, clock)
+    return {order.id for order in listed if starts[order.id] < now}
+
+
+def _due_by_instance(
+    stream: StreamBlueprint, day: str, since: float | None
+) -> list[tuple[int, list[tuple[JobBlueprint, Times]]]]:
+    due: dict[int, list[tuple[JobBlueprint, Times]]] = {}
+    for job in stream.jobs.values():
+        for instance, times in job.timetable.on(day, since).items():
+            due.setdefault(instance, []).append((job, times))
+    return sorted(due.items())
+
+
+def _chosen(stream: StreamBlueprint, job: str | None, day: str) -> list[JobBlueprint]:
+    if job is None:
+        return [each for each in stream.jobs.values() if day in each.timetable.own_days]
+    if job not in stream.jobs:
+        hint = did_you_mean(job, stream.jobs)
+        raise InvalidError(f"stream {stream.stream} has no job {job!r}{hint}")
+    return [stream.jobs[job]]
+
+
+def _overlaid(stream: StreamBlueprint, given: dict[str, str]) -> dict[str, str]:
+    defaults = stream.definition.vars
+    for name, value in given.items():
+        if name not in defaults:
+            hint = did_you_mean(name, defaults, "declare it under the stream's `vars`")
+            raise InvalidError(f"stream {stream.stream} has no var {name!r}{hint}")
+        if "\0" in value:
+            raise InvalidError(f"var {name} holds a NUL character, which no environment can carry")
+        if len(value.encode(errors="replace")) > MAX_VAR_BYTES:
+            raise InvalidError(f"var {name} is over 64 KiB; put it in a file and pass the path")
+    return defaults | given
+
+
+def _with_conditions(order: Order, job: JobBlueprint) -> Order:
+    own = job.definition
+    in_rules = [do.condition for rule in own.rules for do in rule.do if do.condition]
+    named = (*own.wait_for, *own.wait_for_any, *own.sets, *own.clears, *in_rules)
+    found = job.timetable.previous(order.day) if _any_previous(named) else None
+    previous = found[0] if found else add_days(order.day, -1)
+    days = {"same": order.day, "previous": previous, "any": "any", "none": "none"}
+
+    def keys(conditions: Iterable[Condition]) -> tuple[str, ...]:
+        return tuple(condition_key(each.name, days[each.day]) for each in conditions)
+
+    # A job that was never due before has no previous day to wait for.
+    return replace(
+        order,
+        wait_for=keys(each for each in own.wait_for if found or each.day != "previous"),
+        wait_for_any=keys(own.wait_for_any) if found or not _any_previous(own.wait_for_any) else (),
+        sets=keys(own.sets),
+        clears=keys(own.clears),
+        previous_day=previous if _any_previous(in_rules) else None,
+    )
+
+
+def _any_previous(conditions: Iterable[Condition]) -> bool:
+    return any(each.day == "previous" for each in conditions)
