@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from math import inf
 
 from ..schema.runs import Order, Predecessor, RunId
-from .graphs import sources_first
 from .times import SiteClock
+from .walking import sources_first
 
 
 def start_times(orders: Sequence[Order], clock: SiteClock) -> dict[str, float]:

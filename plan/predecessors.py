@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from ..schema.definitions import After
 from ..schema.runs import Manual, Predecessor, RunId
 from .blueprints import Blueprint, JobBlueprint, StreamBlueprint
-from .graphs import sources_first
 from .times import SiteClock
 from .timing import instance_starts
+from .walking import sources_first
 
 # Every clause must be met, each by any one of its links. So an empty clause is never met.
 type Clause = tuple[After, ...]
