@@ -1,5 +1,10 @@
 """Checks between values. A value that could not be read is absent, and raises no second problem."""
 
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from math import ceil
+from zoneinfo import ZoneInfo
+
 from .definitions import (
     Calendar,
     DayRule,
@@ -12,6 +17,7 @@ from .definitions import (
     TimeOfDay,
 )
 from .nodes import Node
+from .rrules import ever_matches
 from .scalars import show_time
 from .scope import Scope
 
@@ -35,6 +41,8 @@ def check_calendar(calendar: Calendar, node: Node, scope: Scope) -> None:
 def check_day_rule(rule: DayRule, node: Node, scope: Scope) -> None:
     if node.has("rrule") and not node.has("from"):
         scope.reject(node.at("rrule"), "needs a date to count from; add `from` to this rule")
+    if rule.rrule and rule.first and not ever_matches(rule.rrule, rule.first):
+        scope.reject(node.at("rrule"), "matches no day; loosen its BY parts, or move `from`")
     if rule.first and rule.last and rule.last < rule.first:
         scope.reject(node.at("to"), f"{rule.last} is before `from`, {rule.first}; swap them")
 
@@ -57,30 +65,41 @@ def check_streams(definitions: Definitions, root: Node, scope: Scope) -> None:
     site = definitions.site
     roots = [domain for domain in definitions.domains.values() if domain.parent is None]
     main = roots[0].manager if len(roots) == 1 else None
+    unsure = not scope.complete or scope.rejected(root.at("site", "new_day"))
     for name, stream in definitions.streams.items():
         stream_node = root.at("streams", name)
-        _check_stream(stream, site, stream_node, scope)
+        openings = () if unsure else _openings(site, stream.timezone)
+        _check_stream(stream, openings, stream_node, scope)
         nodes = stream_node.under("jobs")
         for job_name, job in stream.jobs.items():
             node = nodes[job_name]
             _check_job(job, node, scope)
-            if job.at and job.until and _same_zone(stream, site):
-                _check_order(job.at, job.until, "at", site, node.at("until"), scope)
+            if job.at and job.until:
+                _check_order(job.at, job.until, "at", openings, node.at("until"), scope)
             if job.needs:
                 _check_needs(job, definitions, main, node, scope)
 
 
-def _same_zone(stream: Stream, site: Site) -> bool:
-    return True
+@lru_cache(maxsize=1024)
+def _openings(site: Site, timezone: str | None) -> tuple[int, ...]:
+    """What a stream's clock shows at New Day, in seconds. Daylight saving can make it vary."""
+    if timezone in (None, site.timezone):
+        return (site.new_day.seconds,)
+    if timezone is None or site.timezone is None:
+        return ()  # only the master knows its zone
+    first = datetime(datetime.now(UTC).year, 1, 3, tzinfo=ZoneInfo(site.timezone))
+    weeks = (first + timedelta(weeks=n, seconds=site.new_day.seconds) for n in range(52))
+    clocks = {week.astimezone(ZoneInfo(timezone)).time() for week in weeks}
+    return tuple(sorted(clock.hour * 3600 + clock.minute * 60 + clock.second for clock in clocks))
 
 
-def _check_stream(stream: Stream, site: Site, node: Node, scope: Scope) -> None:
+def _check_stream(stream: Stream, openings: tuple[int, ...], node: Node, scope: Scope) -> None:
     for name in TEMPLATE_NAMES:
         if name in stream.vars:
             scope.reject(node.at("vars", name), f"{{{{{name}}}}} is built in; rename the variable")
     starts = stream.starts
-    if starts and starts.first and starts.last and _same_zone(stream, site):
-        _check_order(starts.first, starts.last, "from", site, node.at("starts", "to"), scope)
+    if starts and starts.first and starts.last:
+        _check_order(starts.first, starts.last, "from", openings, node.at("starts", "to"), scope)
 
 
 def _check_job(job: Job, node: Node, scope: Scope) -> None:
@@ -90,32 +109,33 @@ def _check_job(job: Job, node: Node, scope: Scope) -> None:
         scope.reject(node.at("cron"), "a job repeats by `every` or by `cron`; remove one")
     if job.sets and any(condition.day == "any" for condition in job.sets):
         scope.reject(node.at("sets"), SETS_ANY)
-    if job.rules and _reruns_without_retries(job, node):
+    if job.rules and not job.retries and _reruns(job) and not scope.rejected(node.at("retries")):
         scope.reject(node.at("rules"), "`rerun` works within `retries`; add retries: 1 or more")
     for secret in job.secrets:
         if job.env and secret in job.env:
             scope.reject(node.at("env", secret), "is also in `secrets`; remove one")
 
 
-def _reruns_without_retries(job: Job, node: Node) -> bool:
-    unreadable = node.has("retries") and not node.at("retries").text.isdigit()
-    reruns = any(do.verb == "rerun" for rule in job.rules for do in rule.do)
-    return reruns and not job.retries and not unreadable
+def _reruns(job: Job) -> bool:
+    return any(do.verb == "rerun" for rule in job.rules for do in rule.do)
 
 
 def _check_order(
-    first: TimeOfDay, last: TimeOfDay, first_key: str, site: Site, node: Node, scope: Scope
+    first: TimeOfDay, last: TimeOfDay, key: str, openings: tuple[int, ...], node: Node, scope: Scope
 ) -> None:
-    def offset(time: TimeOfDay) -> int:
-        return (time.seconds - site.new_day.seconds) % DAY_SECONDS + time.days * DAY_SECONDS
+    for opening in openings:
+        if (gap := _into_day(first, opening) - _into_day(last, opening)) > 0:
+            later = TimeOfDay(last.seconds, last.days + ceil(gap / DAY_SECONDS))
+            scope.reject(
+                node,
+                f"{show_time(last)} is before `{key}`, {show_time(first)}, in a day that begins "
+                f"at {show_time(TimeOfDay(opening))}; did you mean {show_time(later)}?",
+            )
+            return
 
-    if (gap := offset(first) - offset(last)) > 0:
-        later = TimeOfDay(last.seconds, last.days + gap // DAY_SECONDS + 1)
-        scope.reject(
-            node,
-            f"{show_time(last)} is before `{first_key}`, {show_time(first)}, in a day that begins "
-            f"at {show_time(site.new_day)}; did you mean {show_time(later)}?",
-        )
+
+def _into_day(time: TimeOfDay, opening: int) -> int:
+    return (time.seconds - opening) % DAY_SECONDS + time.days * DAY_SECONDS
 
 
 def _check_needs(

@@ -1,6 +1,6 @@
 """Several documents made into one, with all that they leave implied spelled out."""
 
-from .definitions import MAIN, ROOT_DOMAIN
+from .definitions import MAIN, ROOT_DOMAIN, Definitions
 from .nodes import Node, Parser
 from .problems import quote
 from .scope import Scope
@@ -23,7 +23,8 @@ def merge_documents(documents: list[Node], scope: Scope) -> Node:
             if key.startswith(EXTENSION_PREFIX) or key == "description":
                 continue
             merged = sections.setdefault(key, section.holding({})).entries
-            expect_mapping(section, scope, "`name: value` pairs")
+            if key in Definitions.__struct_encode_fields__:
+                expect_mapping(section, scope, "`name: value` pairs")
             for name, node in section.entries.items():
                 if (first := merged.setdefault(name, node)) is not node:
                     scope.reject(

@@ -1,11 +1,11 @@
 """Mistakes in definitions, each with its place and its likely fix."""
 
 from collections.abc import Collection, Iterable
-from difflib import get_close_matches
 
 from msgspec import Struct
 
 from .errors import InvalidError
+from .spelling import did_you_mean
 
 LONGEST_QUOTE = 60
 MOST_LISTED = 12
@@ -44,16 +44,12 @@ def either(words: Collection[str]) -> str:
     return f"{', '.join(others)} or {last}" if others else last
 
 
-def closest(word: str, known: Iterable[str]) -> str | None:
-    by_lower_case = {each.lower(): each for each in known}
-    matches = get_close_matches(shorten(word).lower(), by_lower_case, n=1)
-    return by_lower_case[matches[0]] if matches else None
+def resembles(word: str, known: Iterable[str]) -> bool:
+    return bool(did_you_mean(shorten(word), known))
 
 
 def suggest(word: str, known: Collection[str], otherwise: str = "") -> str:
     """The likely fix for a word that is not among the known ones."""
-    if match := closest(word, known):
-        return f"did you mean '{match}'?"
     if known and (len(known) <= MOST_LISTED or not otherwise):
-        return f"use {either(known)}" + (f", or {otherwise}" if otherwise else "")
-    return otherwise
+        otherwise = f"use {either(known)}" + (f", or {otherwise}" if otherwise else "")
+    return did_you_mean(shorten(word), known, otherwise).removeprefix("; ")

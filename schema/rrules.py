@@ -1,6 +1,7 @@
 """Which iCalendar recurrence rules can pick days."""
 
 import re
+from datetime import date, datetime, time
 from functools import lru_cache
 
 from .problems import quote, suggest
@@ -41,6 +42,20 @@ def parse_rrule(text: str) -> str:
         raise ValueError(f"the rule has no FREQ; write it like {EXAMPLE}")
     _check_nth_days(parts)
     return ";".join(f"{name}={value}" for name, value in parts.items())
+
+
+@lru_cache(maxsize=4096)
+def ever_matches(rule: str, first: date) -> bool:
+    """Leaving UNTIL aside. Looking for the next day of a rule that has none stalls for seconds."""
+    from dateutil.rrule import rrulestr
+
+    # dateutil searches up to the year 9999, and the calendar repeats every 400 years.
+    start = first.replace(year=first.year + max(0, 9900 - first.year) // 400 * 400)
+    endless = ";".join(part for part in rule.split(";") if not part.startswith("UNTIL="))
+    try:
+        return any(rrulestr(endless, dtstart=datetime.combine(start, time())))
+    except ValueError:  # a week that runs into the year 10000
+        return False
 
 
 def _parse_part(name: str, value: str) -> str:

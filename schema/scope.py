@@ -16,6 +16,7 @@ class Scope:
         self.complete = complete
         self.stream = ""
         self.variables: Collection[str] = ()
+        self._rejected: set[tuple[str, int, str]] = set()
         self._comparisons = 0
         self._fixes: dict[tuple[str, str], str] = {}
 
@@ -35,7 +36,11 @@ class Scope:
 
     def reject(self, node: Node, message: str) -> None:
         """Report a problem with the value of a key."""
+        self._rejected.add((node.file, node.line, node.key))
         self.report(node, f"{shorten(node.key)}: {message}" if node.key else message)
+
+    def rejected(self, node: Node) -> bool:
+        return (node.file, node.line, node.key) in self._rejected
 
     def check_name(self, section: str, name: str, node: Node) -> bool:
         known = self._names.get(section, ())

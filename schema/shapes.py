@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from .marks import Between
 from .nodes import Node
-from .problems import closest, either, quote, suggest
+from .problems import either, quote, resembles, suggest
 from .scope import Scope
 
 type Written = str | int | bool | list[Written] | dict[str, Written]
@@ -89,8 +90,15 @@ class ListOf(Shape):
         items = node.items
         if not items and not self.may_be_empty:
             scope.reject(node, "is empty; list at least one value, or remove the key")
-        values = [self.item.read(item, scope) for item in items]
+        values = [self._read_item(item, scope) for item in items]
         return tuple([value for value in values if value is not None])
+
+    def _read_item(self, item: Node, scope: Scope) -> Any:
+        # As a mapping, a stray dash would be a rule with no keys, which matches every day.
+        if item.plain and (item.blank or (item.null and not isinstance(self.item, Scalar))):
+            scope.reject(item, "an item of the list is empty; fill it in, or remove it")
+            return None
+        return self.item.read(item, scope)
 
     def write(self, value: tuple[Any, ...]) -> Written:
         return [self.item.write(item) for item in value]
@@ -123,10 +131,12 @@ class MapOf(Shape):
         return {key: self.value.write(each) for key, each in value.items()}
 
     def schema(self, shared: dict[str, Schema]) -> Schema:
+        value = self.value.schema(shared)
+        may_be_blank = isinstance(self.value, Record) and not self.value.required
         return {
             "type": ["object", "null"],
             "propertyNames": self.key.schema(shared),
-            "additionalProperties": self.value.schema(shared),
+            "additionalProperties": _or_null(value) if may_be_blank else value,
         }
 
 
@@ -141,7 +151,7 @@ class WordOr(Shape):
     def read(self, node: Node, scope: Scope) -> Any:
         if node.value == self.word:
             return self.meaning
-        if node.text and closest(node.text, [self.word]):
+        if node.text and resembles(node.text, [self.word]):
             scope.reject(node, f"cannot be {quote(node.text)}; did you mean '{self.word}'?")
             return None
         return self.other.read(node, scope)
@@ -175,7 +185,9 @@ class Record(Shape):
     example: str = ""
 
     def __post_init__(self) -> None:
-        self._required = [name for name, key in self.keys.items() if key.required]
+        self.required = [name for name, key in self.keys.items() if key.required]
+        # A generated file makes the same slip in every job.
+        self._fix = lru_cache(maxsize=256)(self._find_fix)
 
     def read(self, node: Node, scope: Scope) -> Any:
         if not isinstance(node.value, dict):
@@ -186,12 +198,12 @@ class Record(Shape):
         values = dict(self.stand_ins)
         for name, entry in node.entries.items():
             if (key := self.keys.get(name)) is None:
-                scope.report(entry, f"unknown key {quote(name)}; {self._fix(entry)}")
+                scope.report(entry, f"unknown key {quote(name)}; {self._fix(name, entry.blank)}")
             elif key.required or not entry.null:
                 value = key.shape.read(entry, scope)
                 if value is not None and key.attribute:
                     values[key.attribute] = value
-        if self._required and not self._has_required(values, node, scope):
+        if self.required and not self._has_required(values, node, scope):
             return None
         record = self.kind(**values)
         if self.check:
@@ -201,32 +213,36 @@ class Record(Shape):
     def _wanted(self) -> str:
         return f"keys such as {either([*self.keys][:3])}"
 
-    def _fix(self, entry: Node) -> str:
-        if entry.blank and (" " in entry.key or not entry.key.isidentifier()):
-            return "put a space after a key's colon, and quotes around a value with a comma"
-        return suggest(entry.key, self.keys)
+    def _find_fix(self, name: str, blank: bool) -> str:
+        if blank and (":" in name or not resembles(name, self.keys)):
+            return "remove it; or add a space after a key's colon, or quote a value with a comma"
+        return suggest(name, self.keys)
 
     def _has_required(self, values: dict[str, Any], node: Node, scope: Scope) -> bool:
-        for name in self._required:
-            if name not in node.entries and not closest(name, node.entries.keys() - self.keys):
+        for name in self.required:
+            if name not in node.entries and not resembles(name, node.entries.keys() - self.keys):
                 scope.reject(node, f"`{name}` is missing; add it ({self.keys[name].help[:-1]})")
-        return all(self.keys[name].attribute in values for name in self._required)
+        return all(self.keys[name].attribute in values for name in self.required)
 
     def write(self, value: Any) -> Written:
-        written = {
+        written = self.write_keys(value)
+        return written[self.short] if self.short and written.keys() == {self.short} else written
+
+    def write_keys(self, value: Any) -> dict[str, Written]:
+        """Those that differ from their defaults."""
+        return {
             name: key.shape.write(each)
             for name, key in self.keys.items()
             if key.attribute and (each := getattr(value, key.attribute)) != key.default
         }
-        return written[self.short] if self.short and written.keys() == {self.short} else written
 
     def schema(self, shared: dict[str, Schema]) -> Schema:
         name = self.kind.__name__
         if name not in shared:
             shared[name] = {
-                "type": "object" if self._required else ["object", "null"],
+                "type": "object",
                 "properties": {name: _key_schema(key, shared) for name, key in self.keys.items()},
-                "required": self._required,
+                "required": self.required,
                 "additionalProperties": False,
             }
         whole = {"$ref": f"#/$defs/{name}"}
@@ -238,10 +254,14 @@ class Record(Shape):
 def _key_schema(key: Key, shared: dict[str, Schema]) -> Schema:
     schema = key.shape.schema(shared)
     if not key.required:
-        schema = {"anyOf": [*schema.get("anyOf", [schema]), {"type": "null"}]}
+        schema = _or_null(schema)
     if key.default is not None and (default := key.shape.write(key.default)) not in ("", [], {}):
         schema = schema | {"default": default}
     return schema | {"description": key.help}
+
+
+def _or_null(schema: Schema) -> Schema:
+    return {"anyOf": [*schema.get("anyOf", [schema]), {"type": "null"}]}
 
 
 def expect_mapping(node: Node, scope: Scope, wanted: str) -> bool:
