@@ -38,18 +38,8 @@ def instance_starts(clock: SiteClock, day: str, starts: Starts, timezone: str) -
     first = clock.resolve(day, starts.first, timezone) if starts.first else clock.start_of(day)
     if starts.last is None:
         return list(beats(first, starts.every, _end_of_repeats(clock, day, first)))
-    last = _resolve_after(clock, day, starts.last, timezone, first)
+    last = clock.resolve(day, starts.last, timezone)
     return list(beats(first, starts.every, last + MOMENT))
-
-
-def _resolve_after(
-    clock: SiteClock, day: str, when: TimeOfDay, timezone: str, opens: float
-) -> float:
-    """The end of a span, which New Day may cut in two."""
-    instant = clock.resolve(day, when, timezone)
-    if instant >= opens:
-        return instant
-    return clock.resolve(day, TimeOfDay(when.seconds, when.days + 1), timezone)
 
 
 def _end_of_repeats(clock: SiteClock, day: str, first: float | None) -> float:
@@ -94,29 +84,19 @@ class Timing(Struct, frozen=True, gc=False):
         return window if at_once else first
 
     def _window(self, clock: SiteClock, day: str, start: float | None) -> Times:
-        at = clock.resolve(day, self.at, self.timezone) if self.at else None
-        until = self._deadline(clock, day, self.until, at)
-        late_start = late_end = repeats_end = None
-        if self.late:
-            late_start = self._deadline(clock, day, self.late.start, at)
-            late_end = self._deadline(clock, day, self.late.end, at)
+        def instant(when: TimeOfDay | None) -> float | None:
+            return clock.resolve(day, when, self.timezone) if when else None
+
+        at, until, repeats_end = instant(self.at), instant(self.until), None
         if start is not None:
             at = start if at is None else max(at, start)
         if self.every or self.cron:
             repeats_end = _end_of_repeats(clock, day, at)
             if until is not None:
                 repeats_end = min(repeats_end, until + MOMENT)
-        return Times(at, until, repeats_end, late_start, late_end)
-
-    def _deadline(
-        self, clock: SiteClock, day: str, when: TimeOfDay | None, at: float | None
-    ) -> float | None:
-        if when is None:
-            return None
-        if at is None or self.timezone == clock.timezone:
-            return clock.resolve(day, when, self.timezone)
-        # Seen from another zone, New Day can fall between 09:00 and 17:00, and moves in spring.
-        return _resolve_after(clock, day, when, self.timezone, at)
+        if self.late is None:
+            return Times(at, until, repeats_end)
+        return Times(at, until, repeats_end, instant(self.late.start), instant(self.late.end))
 
     def _first_repeat(
         self, clock: SiteClock, day: str, window: Times, since: float | None

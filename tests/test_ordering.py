@@ -46,9 +46,9 @@ def test_an_order_carries_its_resolved_times():
     assert order.repeats_end is order.timezone is None
 
 
-def test_a_window_in_another_zone_stays_whole_across_new_day():
+def test_a_window_in_another_zone_can_cross_new_day():
     keys = "schedule: daily, timezone: Asia/Tokyo"
-    order = ordered(daily("j: {at: '08:00', until: '17:00'}", keys=keys))["s/j"]
+    order = ordered(daily("j: {at: '08:00', until: '17:00+1'}", keys=keys))["s/j"]
     assert (order.at, order.until) == (today("23:00"), utc("2027-01-06T08:00"))
 
 
