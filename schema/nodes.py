@@ -24,6 +24,7 @@ UNQUOTED_TEMPLATE = 'YAML needs quotes around a value that starts with {{, as in
 LIST_AS_KEY = "a key cannot be a list; give each name a key of its own"
 # What a line that YAML refuses may hold, and the fix for it. The first match is used.
 SYNTAX_FIXES = (
+    (r"^```", "remove this Markdown fence"),
     (r"^ *\t", "indent with spaces, not tabs"),
     (r"[-:,\[]\s*\{\{", UNQUOTED_TEMPLATE),
     (r"""[:-]\s+[\[{][^"']*\{\{""", "inside [ ] or { }, put quotes around a value that holds {{"),
@@ -230,6 +231,10 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
     # An open quote or bracket, or a key without its colon, is only noticed further down.
     noticed_late = found >= len(lines) or re.search("flow|simple key", error.context or "")
     index = min(began if noticed_late else found, len(lines) - 1)
+    # After a key's colon, one makes the line into text that runs on into the next.
+    for near in range(max(index - 1, 0), index + 1):
+        if re.search(r"(^ *|:|-)\xa0", lines[near]):
+            return near + 1, "YAML takes a no-break space for text; type a plain space instead"
     fix = next(fix for pattern, fix in SYNTAX_FIXES if re.search(pattern, lines[index][:500]))
     if fix is UNQUOTED_TEMPLATE:
         return index + 1, fix

@@ -221,7 +221,8 @@ class Record(Shape):
     def _has_required(self, values: dict[str, Any], node: Node, scope: Scope) -> bool:
         for name in self.required:
             if name not in node.entries and not resembles(name, node.entries.keys() - self.keys):
-                scope.reject(node, f"`{name}` is missing; add it ({self.keys[name].help[:-1]})")
+                meaning = self.keys[name].help.lower().removesuffix(".")
+                scope.reject(node, f"`{name}` is missing; add it ({meaning})")
         return all(self.keys[name].attribute in values for name in self.required)
 
     def write(self, value: Any) -> Written:

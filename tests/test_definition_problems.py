@@ -186,6 +186,7 @@ def test_mistakes_in_an_rrule(rrule, fragment):
         ("stream: {}", "did you mean 'streams'?"),
         ("version: 1", "unknown key 'version'"),
         ("streams: [a]", "found a list"),
+        ("```yaml", "Markdown fence"),
         ("streams:\n\ta: 1", "spaces, not tabs"),
         ("streams:\n  a: {schedule: daily", "not valid YAML"),
         ("streams:\n  a: \x07", "not plain text"),
@@ -271,6 +272,11 @@ resources: {db: 1}
 def test_names_from_a_broken_file_are_not_called_unknown():
     found = problems(JOB + "after: far/j\n        priority: x", far="streams:\n  far: 'open\n\n")
     assert [(problem.file, problem.line) for problem in found] == [("far", 2), ("site.yaml", 13)]
+
+
+def test_a_no_break_space_is_named():
+    (problem,) = problems("site:\n  services:\xa01\n  days_ahead: 2")
+    assert (problem.line, "no-break space" in problem.message) == (2, True)
 
 
 def test_a_long_cycle_is_found_and_shortened():
