@@ -39,6 +39,8 @@ def check_calendar(calendar: Calendar, node: Node, scope: Scope) -> None:
 
 
 def check_day_rule(rule: DayRule, node: Node, scope: Scope) -> None:
+    if node.entries and not any(map(node.has, node.entries)):
+        scope.reject(node, "with only null keys, the rule matches every day; fill it in or drop it")
     if node.has("rrule") and not node.has("from"):
         scope.reject(node.at("rrule"), "needs a date to count from; add `from` to this rule")
     if rule.rrule and rule.first and not ever_matches(rule.rrule, rule.first):

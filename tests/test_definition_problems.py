@@ -133,6 +133,7 @@ def test_mistakes_in_a_job(lines, fragment, capfd):
         ("schedule: []", "is empty"),
         ("schedule:\n- daily\n-", "an item of the list is empty"),
         ("schedule: {weekdays: []}", "is empty"),
+        ("schedule: daily\nexcept: {dates: null}", "matches every day"),
         ("schedule: {weekdays: mno}", "did you mean 'mon'?"),
         ("schedule: {weekdays: tue#6}", "use #1 to #5"),
         ("schedule: {days: 0}", "use 1 to 31"),
