@@ -25,13 +25,14 @@ def pulse_file(home: Home, role: str, name: str = "") -> Path:
 
 
 class Pulse:
-    def __init__(self, home: Home, role: str, name: str = "") -> None:
+    def __init__(self, home: Home, role: str, name: str = "", *, pid: int | None = None) -> None:
+        self._pid = pid or os.getpid()
         self._path = pulse_file(home, role, name)
         self._number = 0
 
     def beat(self, state: str = "running") -> None:
         self._number += 1
-        line = f"{os.getpid()} {self._number} {state}".ljust(_WIDTH).encode()
+        line = f"{self._pid} {self._number} {state}".ljust(_WIDTH).encode()
         # Written in place, so a beat needs no new space on a full disk.
         with suppress(OSError):
             file = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)

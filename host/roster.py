@@ -6,12 +6,15 @@ pids, clock changes and copied homes, and for a process that no table ever recor
 
 import os
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 import psutil
 from msgspec import Struct
 
+from ..schema.errors import RefusedError
 from .home import Home, write_private
 
 # In the environment of the private broker and of all that it starts; the value is the home.
@@ -77,3 +80,58 @@ def find_processes(home: Home) -> dict[psutil.Process, str]:
         if pid != os.getpid() and (role := role_of(home, pid)):
             found[process] = role
     return found
+
+
+def end_processes(home: Home, *, only: str | None = None, gently: bool = True) -> bool:
+    """End this home's processes, or those of one role. Returns whether there were any."""
+    found = {p: role for p, role in find_processes(home).items() if only in (None, role)}
+    if not found:
+        return False
+    if gently:
+        # The supervisor first, or it would start the others again; the broker last, so that no
+        # one reports its loss.
+        _ask_to_end([p for p, role in found.items() if role == "supervisor"], grace_seconds=10)
+        _ask_to_end([p for p, role in found.items() if role != "broker"], grace_seconds=2)
+        _ask_to_end([p for p in found if _is_erlang_vm(p)], grace_seconds=3)
+    # Looked up afresh: a dying process may have started another.
+    _kill([p for p, role in find_processes(home).items() if only in (None, role)])
+    return True
+
+
+def _is_erlang_vm(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.name().startswith("beam")
+    return False
+
+
+def _ask_to_end(processes: list[psutil.Process], grace_seconds: float) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.terminate()
+            process.resume()  # a frozen one would not act on it
+    _kill(_outliving(processes, grace_seconds))
+
+
+def _kill(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+    if stuck := _outliving(processes, 10):
+        raise RefusedError(
+            f"process {stuck[0].pid} does not end; check that you own it and that its disk answers"
+        )
+
+
+def _outliving(processes: list[psutil.Process], seconds: float) -> list[psutil.Process]:
+    deadline = time.monotonic() + seconds
+    while (processes := list(filter(_is_alive, processes))) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return processes
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        # A zombie holds its ports and files until its last thread is gone.
+        ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+        return process.is_running() and not ended
+    return False
