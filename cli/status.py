@@ -1,0 +1,107 @@
+"""How the site is doing: `status` and `doctor`."""
+
+from collections.abc import Iterator
+
+from ..host.health import check_health
+from ..host.home import Home
+from ..host.settings import load_settings
+from ..host.status import read_status
+from ..schema.errors import DaybreakError, RefusedError
+from ..schema.views import DomainView, StatusView
+from .client import Client, NoGatewayError, is_up, not_up
+from .options import current_home, given, remote_url
+from .terminal import STYLES, count, moment, say, show, show_json, show_styled, show_table
+
+ADVICE_SECONDS = 5.0
+
+
+def status() -> None:
+    """Show the processes and the domain tree. It answers even when the broker is down.
+
+    Example: `daybreak status --json`
+    """
+    home = current_home()
+    view = Client().get("status", None, StatusView) if remote_url() else read_status(home)
+    running = any(process.state != "down" for process in view.processes)
+    if given.json:
+        show_json(view)
+    elif running:
+        _show_status(view)
+    if not running:
+        raise not_up(home)
+    if not remote_url() and not is_up(home):
+        say("the supervisor is gone, so nothing is restarted; run `daybreak up`")
+    if view.clock_in_doubt:
+        say("the clock jumped, so timed starts wait; if it is right, run `daybreak clock confirm`")
+
+
+def _show_status(view: StatusView) -> None:
+    facts = {"day": view.day, "version": view.version, "gateway": view.console_url}
+    show(["  ".join(f"{name} {value}" for name, value in facts.items() if value), ""])
+    rows = (
+        (f"{it.role} {it.name}".strip(), it.workstation, it.pid, it.state, it.restarts)
+        for it in view.processes
+    )
+    show_table("role workstation pid state restarts", rows)
+    if view.workstations:
+        show([""])
+        show_table("tree duty link state backlog plan version heard", _tree(view, None, ""))
+
+
+def _tree(view: StatusView, parent: str | None, indent: str) -> Iterator[tuple[object, ...]]:
+    for domain in view.domains:
+        if domain.parent == parent:
+            yield (f"{indent}{domain.name}/", *[" "] * 7)
+            yield from _members(view, domain, indent + "  ")
+            yield from _tree(view, domain.name, indent + "  ")
+
+
+def _members(view: StatusView, domain: DomainView, indent: str) -> Iterator[tuple[object, ...]]:
+    duties = {domain.backup: "backup", domain.manager: "manager" if domain.parent else "master"}
+    for it in view.workstations:
+        if it.domain == domain.name:
+            yield (
+                indent + it.name,
+                duties.get(it.name, "agent"),
+                it.link,
+                it.state,
+                it.backlog,
+                it.plan_day,
+                it.version,
+                moment(it.last_heard),
+            )
+
+
+def doctor() -> None:
+    """Check the settings, processes, disk, broker, clocks and links. Each problem names its fix.
+
+    Example: `daybreak doctor`
+    """
+    problems = [] if remote_url() else _local_problems(current_home())
+    advice: list[str] = []
+    try:
+        advice = Client().get("advice", None, list[str], within=ADVICE_SECONDS)
+    except DaybreakError as error:
+        if remote_url():
+            raise
+        if not isinstance(error, NoGatewayError):  # that is said already, or meant to be so
+            problems.append(str(error))
+    if given.json:
+        show_json({"problems": problems, "advice": advice})
+    else:
+        for problem in problems:
+            show_styled(f"problem: {problem}", STYLES["error"])
+        for each in advice:
+            show_styled(f"advice: {each}", STYLES["warning"])
+    if problems:
+        raise RefusedError(f"{count(len(problems), 'problem')} found")
+    say("no problem found")
+
+
+def _local_problems(home: Home) -> list[str]:
+    problems = [problem.message for problem in check_health(home)]
+    try:
+        load_settings(home)
+    except DaybreakError as error:
+        problems.append(str(error))
+    return problems
