@@ -60,7 +60,7 @@ def _call(
     place = f"the broker's management API at {host}"
     try:
         with closing(_connect(api.scheme, host, address.ca)) as connection:
-            connection.request(method, target, body and msgspec.json.encode(body), headers)
+            connection.request(method, target, msgspec.json.encode(body) if body else None, headers)
             response = connection.getresponse()
             text = response.read(500).decode(errors="replace")
     except (OSError, http.client.HTTPException) as error:
