@@ -64,6 +64,10 @@ class GetStatistics(Request, kw_only=True):
     pass
 
 
+class GetAdvice(Request, kw_only=True):
+    pass
+
+
 class GetRoute(Request, kw_only=True):
     source: str
     target: str

@@ -142,9 +142,11 @@ class Status(Struct, kw_only=True, omit_defaults=True, gc=False):
     due: float | None = None  # a retry or repeat does not start before this
     beat: float | None = None  # the planned start of the current repeat
     retried: int = 0
+    failing: Reason | None = None  # how the last attempt failed, while more are to come
     was_ok: bool = False  # a repeat has released the successors
-    failing: Reason | None = None  # how the last repeat failed
-    again: bool = False  # rerun by an operator, so `until` no longer applies
+    alarmed: bool = False  # a repeat's failure has been alerted, and none was ok since
+    again: bool = False  # rerun by an operator, so its window no longer applies
+    hold_next: bool = False  # held while a repeat was running
     stopping: Literal["killed", "timeout"] | None = None
     clock_shift: float = 0.0  # how far the wall clock has jumped during this attempt
 
@@ -152,8 +154,19 @@ class Status(Struct, kw_only=True, omit_defaults=True, gc=False):
     confirmed: bool = False
     file_seen: bool = False
     ask: int = 0  # the revision at which it asked for the master's grant, while it wants it
+    firm: bool = False  # it holds its local claims while it asks
     late: tuple[str, ...] = ()  # the late alerts raised
+    since: float | None = None  # when its current wait began
     waits: tuple[Wait, ...] = ()
+
+    @property
+    def finished(self) -> bool:
+        return self.state in ("ok", "failed", "skipped")
+
+    @property
+    def begun(self) -> bool:
+        """Whether a new version of its job comes too late for it."""
+        return self.attempts > 0 or self.state == "ok"
 
 
 class Custody(Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -161,6 +174,8 @@ class Custody(Struct, kw_only=True, omit_defaults=True, gc=False):
 
     mine: bool = False
     granted: int = 0  # the `ask` that the master has granted
+    boot: str | None = None  # the machine's boot in which the running attempt was committed
+    offered: tuple[Order, ...] = ()  # revisions that the owner has not answered
     recalled: bool = False  # the owner has been asked to give it up
     successor: Order | None = None  # what it becomes once given up
     alerted: tuple[str, ...] = ()  # the late alerts that the master raised

@@ -125,7 +125,6 @@ class AlertView(Struct):
 class Done(Struct):
     message: str
     day: str
-    logged: int | None = None  # the gateway answers once the log holds the event of this number
 
 
 class ProcessView(Struct):
@@ -172,6 +171,7 @@ class SiteView(Struct):
     version: int | None = None
     timezone: str | None = None
     next_new_day: float | None = None
+    link_stopped: bool = False  # New Day is in progress
     clock_in_doubt: bool = False
     domains: list[DomainView] = []
     workstations: list[WorkstationView] = []

@@ -1,0 +1,112 @@
+"""The exchanges and queues that mirror the domain tree, and the keys that cross them.
+
+A workstation publishes to an exchange of its own, which leads to its domain's. There, a binding
+`<child path>.#` leads down. With no match the alternate exchange leads up, unless the key lies in
+this very domain: then it is for no one, and goes to the dead queue.
+"""
+
+import re
+from typing import Literal
+
+from ..schema.tree import MASTER, Tree
+
+type Box = Literal["link", "calls", "commands", "services", "replies"]
+type Declaration = tuple[str, ...]  # a kind, then its names
+
+_HERE = "="  # ends the path in a key; no domain can have this name
+_GATEWAY_BOXES: tuple[Box, ...] = ("services", "replies")
+
+
+class Names:
+    def __init__(self, site: str) -> None:
+        self._prefix = f"daybreak.{site}"
+        self.dead = f"{self._prefix}.dead"
+
+    def entry(self, workstation: str) -> str:
+        return f"{self._prefix}.from.{workstation}"
+
+    def user(self, workstation: str) -> str:
+        return f"{self._prefix}.{workstation}"
+
+    def queue(self, workstation: str, box: Box) -> str:
+        return f"{self._prefix}.to.{workstation}.{box}"
+
+    def mail(self, domain: str, mailman: str) -> str:
+        return f"{self._prefix}.mail.{domain}.{mailman}"
+
+    def exchange(self, path: list[str]) -> str:
+        return f"{self._prefix}.domain.{'.'.join(path)}"
+
+    def upward(self, path: list[str]) -> str:
+        return f"{self._prefix}.up.{'.'.join(path)}"
+
+
+def key(tree: Tree | None, receiver: str, box: Box) -> str:
+    """With no path, a key finds only the sender's own domain, or the master at the top."""
+    path = tree.path_of(receiver) if tree and receiver in tree.workstations else []
+    return ".".join([*path, _HERE, receiver, box])
+
+
+def mail_key(tree: Tree, receiver: str) -> str:
+    path = tree.path(tree.served_in(receiver))
+    return ".".join([*path, _HERE, "@mail", tree.workstations[receiver].mailman])
+
+
+def declarations(names: Names, tree: Tree) -> list[Declaration]:
+    """All that must exist at the broker, each thing before its bindings."""
+    root = names.exchange([tree.root])
+    wanted: list[Declaration] = [("calls", names.dead)]
+    for path in sorted(map(tree.path, tree.domains), key=len):
+        exchange, upward, own = names.exchange(path), names.upward(path), ".".join([*path, "#"])
+        parent = names.exchange(path[:-1]) if path[:-1] else ""
+        wanted += [("topic", upward, parent), ("topic", exchange, upward)]
+        wanted.append(("deliver", upward, names.dead, own if parent else "#"))
+        if parent:
+            wanted.append(("forward", parent, exchange, own))
+    for box in ("link", "calls", "commands"):
+        wanted += _box(names, root, MASTER, box)
+    for name, workstation in tree.workstations.items():
+        exchange = names.exchange(tree.path_of(name))
+        wanted += [("fanout", names.entry(name)), ("forward", names.entry(name), exchange, "")]
+        boxes: list[Box] = ["link", "calls"]
+        if name == tree.main:
+            boxes += _GATEWAY_BOXES
+        elif workstation.gateway:
+            boxes += [*_GATEWAY_BOXES, "commands"]
+        for each in boxes:
+            wanted += _box(names, exchange, name, each)
+    for domain, mailman in tree.mailmen():
+        queue, exchange = names.mail(domain, mailman), names.exchange(tree.path(domain))
+        wanted += [("quorum", queue), ("deliver", exchange, queue, f"#.{_HERE}.@mail.{mailman}")]
+    return wanted
+
+
+def _box(names: Names, exchange: str, receiver: str, box: Box) -> list[Declaration]:
+    queue = names.queue(receiver, box)
+    kind = "quorum" if box in ("link", "commands") else "calls"
+    return [(kind, queue), ("deliver", exchange, queue, f"#.{_HERE}.{receiver}.{box}")]
+
+
+def mail_duties(names: Names, tree: Tree, workstation: str) -> dict[str, dict[str, int]]:
+    """A workstation's mailmen, each with its consumer priority on the queues that it serves.
+
+    The broker prefers the manager, then the backup, then those above, so a takeover needs no lease.
+    """
+    duties: dict[str, dict[str, int]] = {}
+    for domain, mailman in tree.mailmen():
+        servers, own = tree.servers(domain), tree.domains[domain]
+        if workstation in servers:
+            process = mailman if workstation in (own.manager, own.backup) else "main"
+            duties.setdefault(process, {})[names.mail(domain, mailman)] = -servers.index(workstation)
+    return duties
+
+
+def permissions(names: Names, tree: Tree, workstation: str) -> dict[str, str]:
+    """A workstation writes only to its own exchange and reads only its own queues."""
+    mail = [queue for each in mail_duties(names, tree, workstation).values() for queue in each]
+    own = re.escape(names.queue(workstation, "link").removesuffix("link")) + "[a-z]+"
+    return {
+        "configure": "^$",
+        "write": f"^{re.escape(names.entry(workstation))}$",
+        "read": f"^({'|'.join([own, *map(re.escape, mail)])})$",
+    }

@@ -1,0 +1,134 @@
+"""What travels through the broker: parts of links, and calls, which expire and are not ordered."""
+
+from msgspec import Struct
+
+from . import requests as r
+from .views import Applied, ProcessView
+
+
+class Body(Struct, tag=True, omit_defaults=True):
+    pass
+
+
+class Part(Struct, array_like=True):
+    """One number of a link: a batch of messages, or a chunk of one."""
+
+    data: bytes
+    more: bool = False  # the batch goes on in the next part
+
+
+class Parts(Body):
+    to_incarnation: int
+    parts: list[Part]  # numbered from the envelope's `sequence`
+
+
+class Heartbeat(Body):
+    """The envelope's `sequence` is the last number sent."""
+
+    to_incarnation: int
+    applied: int
+    trimmed: int
+    want: int = 0  # send again from this number
+    hello: bool = False  # answer at once
+    time: float = 0.0  # the sender's wall clock
+    ping: float = 0.0  # the sender's monotonic clock
+    pong: float = 0.0  # the last `ping` heard, plus how long ago that was
+    processes: list[ProcessView] = []
+
+
+class Shadowed(Body):
+    """The sender cannot have its workstation's queues, because another agent holds them."""
+
+
+class Install(r.Change, kw_only=True):
+    """An `Apply` that a service has read and compared."""
+
+    definitions: bytes  # packed
+    base: int  # the version that it was compared with
+    today: bool
+    run_missed: bool
+    outcome: Applied  # for the master to complete
+
+
+class ReadAttempt(r.Request, kw_only=True):
+    """A `ReadOutput` that a service has resolved, for the run's workstation."""
+
+    run: str
+    attempt: int
+    offset: int
+    ended: bool
+
+
+type AnyRequest = (
+    r.ListRuns
+    | r.GetProgress
+    | r.Why
+    | r.ReadOutput
+    | r.Preview
+    | r.ListVersions
+    | r.ListConditions
+    | r.ListAlerts
+    | r.GetStatistics
+    | r.GetRoute
+    | r.GetAdvice
+    | r.Apply
+    | r.OrderStream
+    | r.Steer
+    | r.SetCondition
+    | r.StartNewDay
+    | r.ConfirmClock
+    | r.Acknowledge
+    | r.SetWorkstation
+    | r.Enroll
+    | Install
+    | ReadAttempt
+)
+
+
+class Call(Body):
+    id: str  # secret and random, so only those who saw the call can answer it
+    reply_to: str  # the workstation whose gateway waits
+    user: str
+    request: AnyRequest
+    key: str = ""  # a change is made once for each key
+
+
+class Reply(Struct, array_like=True):
+    status: int  # as in HTTP
+    json: bytes
+    logged: int = 0  # the gateway answers once the log holds the event of this number
+
+
+class Answer(Body):
+    id: str
+    reply: Reply
+
+
+class Knock(Body):
+    """A new workstation presents its ticket. The envelope is signed with `key`."""
+
+    token: str
+    key: bytes
+    password_hash: str  # replaces the ticket's password
+
+
+class Envelope(Struct, array_like=True):
+    site: str
+    sender: str  # a workstation, or the master
+    receiver: str
+    body: Parts | Heartbeat | Shadowed | Call | Answer | Knock
+    incarnation: int = 0  # of the sender's store
+    epoch: int = 0  # of the sender's lease
+    sequence: int = 0
+
+
+class Ticket(Struct, kw_only=True):
+    """All that `up --join` needs."""
+
+    site: str
+    workstation: str
+    timezone: str
+    broker_url: str
+    broker_ca: str | None
+    master_key: bytes
+    token: str

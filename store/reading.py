@@ -1,0 +1,165 @@
+"""Reading a store. Call inside a transaction, so that one answer sees one state."""
+
+from collections.abc import Iterable, Iterator
+from fnmatch import translate
+from itertools import batched
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, and_, bindparam, func, select
+
+from ..schema.definitions import Definitions
+from ..schema.envelopes import Part, Reply
+from ..schema.events import Detail, Event
+from ..schema.memory import Ledger, Memory
+from ..schema.packing import decoder, unpack
+from ..schema.patterns import Pattern, is_glob
+from ..schema.runs import Custody, Order, Run, RunId, Status
+from . import tables
+from .tables import alerts, events, outbox, receipts, runs, versions
+
+_order = msgspec.msgpack.Decoder(Order).decode
+_progress = msgspec.msgpack.Decoder(tuple[Status, Custody]).decode
+_details = msgspec.msgpack.Decoder(dict[str, Detail]).decode
+_RESENT_BYTES = 16 * 1024 * 1024
+
+_RUNS = select(runs.c.order_, runs.c.progress)
+_RUN = _RUNS.where(runs.c.id == bindparam("id"))
+_RECEIPT = select(receipts.c.reply).where(receipts.c.key == bindparam("key"))
+_EVENT = (events.c.number, events.c.time, events.c.event, events.c.workstation, events.c.details)
+_EVENTS = select(*_EVENT).where(events.c.number > bindparam("after")).order_by(events.c.number)
+
+
+def in_plan(today: str) -> ColumnElement[bool]:
+    return and_(runs.c.last_day >= today, runs.c.day.concat("") <= today)  # picks the first index
+
+
+def matching(pattern: Pattern, today: str | None) -> ColumnElement[bool]:
+    """Runs of the pattern's day; without one, those in the plan, or of any day if no `today`."""
+    terms = []
+    for column, name in ((runs.c.stream, pattern.stream), (runs.c.job, pattern.job)):
+        if not is_glob(name):
+            terms.append(column == name)
+        elif name != "*":
+            terms.append(column.regexp_match("^" + translate(name)))
+    if pattern.is_job:  # a range of ids
+        name = f"{pattern.stream}/{pattern.job}"
+        start = f"{name}@{pattern.day or ''}"
+        terms += [runs.c.id >= start, runs.c.id < f"{start}~"]
+    if pattern.instance:
+        terms.append(runs.c.instance == pattern.instance)
+    if pattern.day:
+        terms.append(runs.c.day == pattern.day)
+    elif today is not None:
+        terms.append(in_plan(today))
+    return and_(True, *terms)
+
+
+class Reader:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    # Runs.
+
+    def runs(self, *where: ColumnElement[bool], limit: int | None = None) -> list[Run]:
+        query = _RUNS.where(*where).order_by(runs.c.number + 0).limit(limit)
+        return [Run(_order(o), *_progress(p)) for o, p in self.connection.execute(query)]
+
+    def run(self, run_id: str) -> Run | None:
+        row = self.connection.execute(_RUN, {"id": run_id}).first()
+        return Run(_order(row[0]), *_progress(row[1])) if row else None
+
+    def runs_by_id(self, run_ids: Iterable[str]) -> list[Run]:
+        chunks = batched(run_ids, 500, strict=False)
+        return [run for chunk in chunks for run in self.runs(runs.c.id.in_(chunk))]
+
+    def members(self, target: str) -> list[Run]:
+        """The run or the stream's instance that a predecessor names."""
+        name = RunId.parse(target)
+        if name.job != "*":
+            return [run] if (run := self.run(target)) else []
+        return self.runs(matching(Pattern(*name), None))
+
+    def newest(self, stream: str, job: str, *, through: str) -> RunId | None:
+        """The last run of a job, or instance of a stream if `job` is `*`, up to a day."""
+        where = (matching(Pattern(stream, job), None), runs.c.day <= through)
+        query = select(runs.c.day, runs.c.instance).where(*where)
+        newest = query.order_by(runs.c.day.desc(), runs.c.instance.desc()).limit(1)
+        row = self.connection.execute(newest).first()
+        return RunId(stream, job, *row) if row else None
+
+    def tally(self, where: ColumnElement[bool]) -> list[tuple[str, str | None, int]]:
+        """How many runs have each state and reason."""
+        kinds = (runs.c.state, runs.c.reason)
+        query = select(*kinds, func.count()).where(where).group_by(*kinds)
+        return [(state, reason, count) for state, reason, count in self.connection.execute(query)]
+
+    # Memory and links.
+
+    def memory(self, *ledgers: str) -> Memory:
+        """These ledgers, or all of them."""
+        memory, table = Memory(), tables.memory
+        query = select(table).where(table.c.ledger.in_(ledgers)) if ledgers else select(table)
+        known: dict[str, Ledger[Any]] = dict(memory)
+        for name, key, value in self.connection.execute(query):
+            known[name][key] = msgspec.msgpack.decode(value, type=known[name].kind)
+        return memory
+
+    def last_sent(self) -> dict[str, int]:
+        query = select(outbox.c.peer, func.max(outbox.c.number)).group_by(outbox.c.peer)
+        return {peer: number for peer, number in self.connection.execute(query)}  # noqa: C416
+
+    def outbox(self, peer: str, first: int) -> list[Part]:
+        """A link's parts from a number on, up to a bounded size."""
+        where = (outbox.c.peer == peer, outbox.c.number >= first)
+        query = select(outbox.c.data, outbox.c.more).where(*where).order_by(outbox.c.number)
+        parts, size = [], 0
+        with self.connection.execute(query) as rows:
+            for data, more in rows:
+                parts.append(Part(data, more))
+                if (size := size + len(data)) >= _RESENT_BYTES:
+                    break
+        return parts
+
+    def receipt(self, key: str) -> tuple[bool, Reply | None]:
+        """Whether a change was taken, and its reply if it has one yet."""
+        row = self.connection.execute(_RECEIPT, {"key": key}).first()
+        stored = row[0] if row else None
+        return row is not None, msgspec.msgpack.decode(stored, type=Reply) if stored else None
+
+    # Events.
+
+    def last_event(self) -> int:
+        return self.connection.scalar(select(func.max(events.c.number))) or 0
+
+    def events(self, after: int, limit: int) -> Iterator[tuple[int, Event]]:
+        rows = self.connection.execute(_EVENTS.limit(limit), {"after": after})
+        for number, time, event, workstation, details in rows:
+            yield number, Event(time, event, workstation, _details(details))
+
+    def alerts(self, *, open_only: bool, limit: int) -> list[tuple[int, Event, str, float]]:
+        """The newest alerts, oldest first, each with who acknowledged it and when."""
+        query = select(*_EVENT, alerts.c.acknowledged_by, alerts.c.acknowledged)
+        query = query.join_from(alerts, events, alerts.c.number == events.c.number)
+        if open_only:
+            query = query.where(alerts.c.acknowledged.is_(None))
+        rows = self.connection.execute(query.order_by(alerts.c.number.desc()).limit(limit)).all()
+        return [
+            (number, Event(time, event, workstation, _details(details)), by, at)
+            for number, time, event, workstation, details, by, at in reversed(rows)
+        ]
+
+    def open_alerts(self) -> set[int]:
+        query = select(alerts.c.number).where(alerts.c.acknowledged.is_(None))
+        return set(self.connection.scalars(query))
+
+    # Definitions.
+
+    def definitions(self, version: int) -> Definitions | None:
+        query = select(versions.c.definitions).where(versions.c.version == version)
+        packed = self.connection.scalar(query)
+        return unpack(packed, decoder(Definitions)) if packed else None
+
+    def versions(self) -> list[tuple[int, float, str, str | None, str]]:
+        columns = (column for column in versions.c if column.name != "definitions")
+        return [tuple(row) for row in self.connection.execute(select(*columns).order_by("version"))]
