@@ -97,7 +97,9 @@ def mail_duties(names: Names, tree: Tree, workstation: str) -> dict[str, dict[st
         servers, own = tree.servers(domain), tree.domains[domain]
         if workstation in servers:
             process = mailman if workstation in (own.manager, own.backup) else "main"
-            duties.setdefault(process, {})[names.mail(domain, mailman)] = -servers.index(workstation)
+            duties.setdefault(process, {})[names.mail(domain, mailman)] = -servers.index(
+                workstation
+            )
     return duties
 
 

@@ -121,5 +121,7 @@ class Node[E: Engine]:
         if plan.setup and plan.state.day != self._purged_on and not plan.memory.cycle:
             self._purged_on = plan.state.day
             self._purge_before = add_days(plan.state.day, -plan.setup.site.history_days)
-        elif self._purge_before and not self.store.purge(self._purge_before, self._history_in_use()):
+        elif self._purge_before and not self.store.purge(
+            self._purge_before, self._history_in_use()
+        ):
             self._purge_before = None

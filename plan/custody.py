@@ -93,7 +93,9 @@ class Custodian:
 
     def held_by(self, workstation: str, run_id: str) -> Run | None:
         run = self._plan.runs.get(run_id)
-        return run if run and run.order.workstation == workstation and not run.custody.mine else None
+        return (
+            run if run and run.order.workstation == workstation and not run.custody.mine else None
+        )
 
     def flush(self) -> None:
         for workstation, runs in self._recalls.items():

@@ -164,7 +164,9 @@ class Deadlines:
             elif self._is_open(run):
                 ends[name] = (self._end_if_ready(run), name)
                 if before and run.status.state != "running":
-                    ends[name] = max((before[0] + self._usual(run), before[1]), ends[name], key=_end)
+                    ends[name] = max(
+                        (before[0] + self._usual(run), before[1]), ends[name], key=_end
+                    )
         return ends[target]
 
 

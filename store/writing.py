@@ -148,7 +148,9 @@ class Store(Reader):
     def add_version(
         self, version: int, time: float, user: str, reason: str | None, summary: str, packed: bytes
     ) -> None:
-        self.connection.execute(insert(versions).values((version, time, user, reason, summary, packed)))
+        self.connection.execute(
+            insert(versions).values((version, time, user, reason, summary, packed))
+        )
 
     def purge(self, before: str, keep: Collection[str]) -> bool:
         """Delete a little of the history before a day, but these runs. Says if more is left."""
