@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from ..schema.definitions import Condition, Definitions
 from ..schema.errors import InvalidError
+from ..schema.problems import suggest
 from ..schema.runs import Manual, Order, condition_key
-from ..schema.spelling import did_you_mean
 from .blueprints import Blueprint, JobBlueprint, StreamBlueprint, draw_up
 from .estimates import start_times
 from .predecessors import ManualResolver, Resolver, id_suffix
@@ -37,13 +37,16 @@ class Planner:
 
     def stream(self, name: str) -> StreamBlueprint:
         if name not in self._streams:
-            raise InvalidError(f"there is no stream {name!r}{did_you_mean(name, self._streams)}")
+            fix = suggest(name, self._streams, "add it to `streams`")
+            raise InvalidError(f"there is no stream {name!r}; {fix}")
         return self._streams[name]
 
-    def scheduled(self, day: str, since: float | None = None) -> list[Order]:
-        """All the runs due on `day`. Repeats before `since` are left out."""
+    def scheduled(
+        self, day: str, since: float | None = None, streams: Iterable[str] | None = None
+    ) -> list[Order]:
+        """The runs due on `day`, in all streams or these. Repeats before `since` are left out."""
         orders = []
-        for stream in self._streams.values():
+        for stream in self._streams.values() if streams is None else map(self.stream, streams):
             if stream.days is None or day not in stream.days:
                 continue
             variables = stream.definition.vars
@@ -148,8 +151,8 @@ def _chosen(stream: StreamBlueprint, job: str | None, day: str) -> list[JobBluep
     if job is None:
         return [each for each in stream.jobs.values() if day in each.timetable.own_days]
     if job not in stream.jobs:
-        hint = did_you_mean(job, stream.jobs)
-        raise InvalidError(f"stream {stream.stream} has no job {job!r}{hint}")
+        fix = suggest(job, stream.jobs, "add it to the stream's `jobs`")
+        raise InvalidError(f"stream {stream.stream} has no job {job!r}; {fix}")
     return [stream.jobs[job]]
 
 
@@ -157,8 +160,8 @@ def _overlaid(stream: StreamBlueprint, given: dict[str, str]) -> dict[str, str]:
     defaults = stream.definition.vars
     for name, value in given.items():
         if name not in defaults:
-            hint = did_you_mean(name, defaults, "declare it under the stream's `vars`")
-            raise InvalidError(f"stream {stream.stream} has no var {name!r}{hint}")
+            fix = suggest(name, defaults, "declare it under the stream's `vars`")
+            raise InvalidError(f"stream {stream.stream} has no var {name!r}; {fix}")
         if "\0" in value:
             raise InvalidError(f"var {name} holds a NUL character, which no environment can carry")
         if len(value.encode(errors="replace")) > MAX_VAR_BYTES:

@@ -90,14 +90,14 @@ def cron_fires(expression: str, timezone: str, after: float, before: float) -> I
 
 def _fires_of(cron: Cron, zone: ZoneInfo, day: date) -> tuple[float, Sequence[float]]:
     """One date's fires, as offsets from an instant, so that a plain date builds no list."""
-    midnight = _plain_midnight(zone, day)
+    midnight = plain_midnight(zone, day)
     if midnight is not None:
         return midnight, cron.seconds
     return 0.0, _fires_across_change(cron.seconds, cron.elapsed, zone, day)
 
 
 @lru_cache(maxsize=4096)
-def _plain_midnight(zone: ZoneInfo, day: date) -> float | None:
+def plain_midnight(zone: ZoneInfo, day: date) -> float | None:
     """When a date begins, unless the clocks change during it."""
     start, start_again = _readings(zone, day, 0)
     end, end_again = _readings(zone, day, DAY_SECONDS)
@@ -117,7 +117,10 @@ def _fires_across_change(
 
 @lru_cache(maxsize=16_384)
 def _instant(zone: ZoneInfo, day: str, seconds: int) -> float:
-    old, new = _readings(zone, date.fromisoformat(day), seconds)
+    on = date.fromisoformat(day)
+    if (midnight := plain_midnight(zone, on)) is not None:
+        return midnight + seconds
+    old, new = _readings(zone, on, seconds)
     if old <= new:
         return old
     offset = datetime.fromtimestamp(old, zone).utcoffset()

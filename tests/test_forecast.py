@@ -1,3 +1,4 @@
+import random
 import subprocess
 from datetime import date
 from pathlib import Path
@@ -108,6 +109,43 @@ def test_a_forecast_with_too_many_starts_is_refused(monkeypatch):
     planner = planner_of("s: {schedule: daily, jobs: {j: {run: x, every: 1m}}}")
     with pytest.raises(InvalidError, match="end it before 2027-01-06"):
         forecast(planner, DAY, date(2027, 12, 31))
+
+
+def random_streams(pick):
+    schedules = (
+        "daily",
+        "daily",
+        "manual",
+        "{workdays: all}",
+        "{weekdays: sun}",
+        "{days: [1, -1]}",
+    )
+    own = ("", "", "timezone: Pacific/Kiritimati,", "timezone: Europe/London,")
+    starts = ("", "", "starts: [01:30, 14:00+2],", "starts: {every: 9h},")
+    times = ("", "at: 02:30,", "at: 23:00+6,", "every: 7h,", "cron: '30 1,22 1,15 * mon',")
+    days = ("", "", "", "schedule: {weekdays: [tue, sat]},")
+    for s in range(6):
+        jobs = []
+        for j in range(3):
+            targets = [f"j{n}" for n in range(j)] * 3 + ["{job: j0, day: previous}", ""]
+            targets += [f"s{s - 1}/j1", f"s{s - 1}/*"] if s else []
+            links = f"{pick(['after', 'after_any'])}: [{pick(targets)}]"
+            jobs.append(f"j{j}: {{run: x, {pick(times)} {pick(days)} {links}}}")
+        keys = f"schedule: {pick(schedules)}, {pick(own)} {pick(starts)}"
+        yield f"s{s}: {{{keys} jobs: {{{', '.join(jobs)}}}}}"
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_days_that_are_alike_get_the_rows_that_ordering_each_would_give(seed):
+    pick = random.Random(seed).choice
+    zone = pick(["America/New_York", "Pacific/Pago_Pago", "Australia/Lord_Howe"])
+    planner = planner_of("\n".join(random_streams(pick)), zone, pick(["00:00", "02:15", "19:00"]))
+    durations = {f"s{s}/j{j}": pick([0.25, 600, 2e6]) for s in range(6) for j in range(3)}
+    days = dates("2027-02-01", "2027-05-15")
+    rows = forecast(planner, days[0], days[-1], durations)
+    assert rows == [row for day in days for row in forecast(planner, day, day, durations)]
+    ordered = ((it.day, it.name) for day in days for it in planner.scheduled(str(day)))
+    assert [(row.day, f"{row.stream}/{row.job}") for row in rows] == [*dict.fromkeys(ordered)]
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,67 @@
+"""How long `check` and `forecast` take for a large site, through the command line."""
+
+import json
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+CHECK_TARGET_SECONDS = 6
+FORECAST_TARGET_SECONDS = 5
+ROUNDS = 3
+
+
+def site(streams: int, jobs: int) -> str:
+    """Daily streams, each a chain of jobs whose first starts at a minute of its own."""
+    lines = ["site: {timezone: America/New_York}", "streams:"]
+    for stream in range(streams):
+        lines += [f"  s{stream}:", "    schedule: daily", "    jobs:"]
+        for job in range(jobs):
+            start = f"after: [j{job - 1}]" if job else f'at: "{stream // 60 % 24}:{stream % 60:02}"'
+            lines.append(f"      j{job}: {{run: ./step.sh {stream} {job}, {start}}}")
+    return "\n".join(lines)
+
+
+def measure(folder: Path, *arguments: str) -> tuple[float, float, bytes]:
+    """The median round's seconds of CPU and on the clock, and the command's JSON."""
+    command = [str(Path(sys.executable).with_name("daybreak")), *arguments]
+    output = folder / "output.json"
+    rounds = []
+    for _ in range(ROUNDS):
+        with output.open("wb") as file:
+            cpu, clock = _cpu_of_children(), time.perf_counter()
+            subprocess.run([*command, "--json", "--home", folder / "home"], stdout=file, check=True)
+            rounds.append((_cpu_of_children() - cpu, time.perf_counter() - clock))
+    return *sorted(rounds)[ROUNDS // 2], output.read_bytes()
+
+
+def _cpu_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def report(what: str, cpu: float, clock: float, target: float) -> None:
+    verdict = "met" if cpu <= target else "MISSED"
+    print(f"{what}: {cpu:.1f} s of CPU, {clock:.1f} s elapsed (target {target} s: {verdict})")
+
+
+def main() -> None:
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        defs = folder / "site.yaml"
+
+        defs.write_text(site(streams=1000, jobs=100))
+        cpu, clock, output = measure(folder, "check", str(defs))
+        report(f"check of {json.loads(output)['jobs']:,} jobs", cpu, clock, CHECK_TARGET_SECONDS)
+
+        defs.write_text(site(streams=1000, jobs=3))
+        year = "--from", "2027-01-01", "--to", "2027-12-31"
+        cpu, clock, output = measure(folder, "forecast", str(defs), *year)
+        what = f"a year's forecast for 1,000 streams ({output.count(b'"job":'):,} runs)"
+        report(what, cpu, clock, FORECAST_TARGET_SECONDS)
+
+
+if __name__ == "__main__":
+    main()
