@@ -125,6 +125,12 @@ def _reruns(job: Job) -> bool:
 def _check_order(
     first: TimeOfDay, last: TimeOfDay, key: str, openings: tuple[int, ...], node: Node, scope: Scope
 ) -> None:
+    if not openings and last.days < first.days:
+        scope.reject(
+            node,
+            f"{show_time(last)} is before `{key}`, {show_time(first)}, whenever the day begins; "
+            f"give it +{first.days} or more",
+        )
     for opening in openings:
         if (gap := _into_day(first, opening) - _into_day(last, opening)) > 0:
             later = TimeOfDay(last.seconds, last.days + ceil(gap / DAY_SECONDS))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cronsim import CronSim, CronSimError
 
 from .errors import InvalidError
-from .spelling import did_you_mean
+from .problems import suggest
 
 NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -68,8 +68,7 @@ def parse_cron(text: str) -> Cron:
 
 def _fields(text: str) -> list[str]:
     if text.startswith("@") and text not in NICKNAMES:
-        hint = did_you_mean(text, NICKNAMES, f"use one of {', '.join(NICKNAMES)}")
-        raise InvalidError(f"cron has no schedule {text!r}{hint}")
+        raise InvalidError(f"cron has no schedule {text!r}; {suggest(text, NICKNAMES)}")
     fields = NICKNAMES.get(text, text).split()
     if len(fields) != len(_FIELDS):
         raise InvalidError(f"cron needs five fields ({', '.join(_FIELDS)}), not {len(fields)}")

@@ -7,7 +7,7 @@ from datetime import date
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
-from .spelling import did_you_mean
+from .problems import suggest
 
 if TYPE_CHECKING:
     from holidays import HolidayBase
@@ -16,13 +16,12 @@ if TYPE_CHECKING:
 def holidays_problem(code: str) -> str | None:
     place, dash, part = code.partition("-")
     if place not in _places():
-        kinds = "a market (NYSE), a country (US) or a part of one (GB-ENG)"
-        return f"{place!r} is not the code of {kinds}{did_you_mean(place, _places())}"
+        fix = suggest(place, _places(), "write a code such as NYSE, US or GB-ENG")
+        return f"{place!r} is not the code of a market or a country; {fix}"
     whole = _load(place)
     if dash and part not in whole.subdivisions and part not in whole.subdivisions_aliases:
         parts = [f"{place}-{name}" for name in whole.subdivisions]
-        hint = did_you_mean(code, parts, f"use {', '.join([place, *parts])}")
-        return f"{place} has no subdivision {part!r}{hint}"
+        return f"{place} has no subdivision {part!r}; {suggest(code, [place, *parts])}"
     return None
 
 

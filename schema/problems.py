@@ -1,11 +1,11 @@
 """Mistakes in definitions, each with its place and its likely fix."""
 
 from collections.abc import Collection, Iterable
+from difflib import get_close_matches
 
 from msgspec import Struct
 
 from .errors import InvalidError
-from .spelling import did_you_mean
 
 LONGEST_QUOTE = 60
 MOST_LISTED = 12
@@ -44,12 +44,19 @@ def either(words: Collection[str]) -> str:
     return f"{', '.join(others)} or {last}" if others else last
 
 
-def resembles(word: str, known: Iterable[str]) -> bool:
-    return bool(did_you_mean(shorten(word), known))
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    """The known name that `word` is likely a misspelling of."""
+    folded, by_folded = shorten(word).casefold(), {name.casefold(): name for name in known}
+    if close := get_close_matches(folded, by_folded, n=10):
+        # difflib ranks two swapped letters low, though they are the commonest slip.
+        return by_folded[next((name for name in close if sorted(name) == sorted(folded)), close[0])]
+    return None
 
 
 def suggest(word: str, known: Collection[str], otherwise: str = "") -> str:
     """The likely fix for a word that is not among the known ones."""
+    if name := nearest(word, known):
+        return f"did you mean {name!r}?"
     if known and (len(known) <= MOST_LISTED or not otherwise):
-        otherwise = f"use {either(known)}" + (f", or {otherwise}" if otherwise else "")
-    return did_you_mean(shorten(word), known, otherwise).removeprefix("; ")
+        return f"use {either(known)}" + (f", or {otherwise}" if otherwise else "")
+    return otherwise

@@ -8,7 +8,7 @@ from typing import Any
 
 from .marks import Between
 from .nodes import Node
-from .problems import either, quote, resembles, suggest
+from .problems import either, nearest, quote, suggest
 from .scope import Scope
 
 type Written = str | int | bool | list[Written] | dict[str, Written]
@@ -151,7 +151,7 @@ class WordOr(Shape):
     def read(self, node: Node, scope: Scope) -> Any:
         if node.value == self.word:
             return self.meaning
-        if node.text and resembles(node.text, [self.word]):
+        if node.text and nearest(node.text, [self.word]):
             scope.reject(node, f"cannot be {quote(node.text)}; did you mean '{self.word}'?")
             return None
         return self.other.read(node, scope)
@@ -214,13 +214,13 @@ class Record(Shape):
         return f"keys such as {either([*self.keys][:3])}"
 
     def _find_fix(self, name: str, blank: bool) -> str:
-        if blank and (":" in name or not resembles(name, self.keys)):
+        if blank and (":" in name or not nearest(name, self.keys)):
             return "remove it; or add a space after a key's colon, or quote a value with a comma"
         return suggest(name, self.keys)
 
     def _has_required(self, values: dict[str, Any], node: Node, scope: Scope) -> bool:
         for name in self.required:
-            if name not in node.entries and not resembles(name, node.entries.keys() - self.keys):
+            if name not in node.entries and not nearest(name, node.entries.keys() - self.keys):
                 meaning = self.keys[name].help.lower().removesuffix(".")
                 scope.reject(node, f"`{name}` is missing; add it ({meaning})")
         return all(self.keys[name].attribute in values for name in self.required)

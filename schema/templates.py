@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from datetime import date, timedelta
 
-from .spelling import did_you_mean
+from .problems import suggest
 
 MAX_OFFSET_DAYS = 3660
 
@@ -29,9 +29,9 @@ def template_problem(text: str, names: Collection[str]) -> str | None:
             if problem := _date_problem(match):
                 return f"{{{{{body}}}}}: {problem}"
         elif body not in names:
-            fix = "use day, day-1:%Y%m%d, workday-1 or one of the stream's vars"
-            hint = did_you_mean(body, ["day", "workday", "day-1", "workday-1", *names], fix)
-            return f"unknown template {{{{{body}}}}}{hint}"
+            known = ["day", "workday", "day-1", "workday-1", *names]
+            fix = suggest(body, known, "add it to the stream's vars")
+            return f"unknown template {{{{{body}}}}}; {fix}"
     return None
 
 

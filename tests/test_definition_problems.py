@@ -245,6 +245,11 @@ def test_a_window_lies_within_the_production_day(site, zone, window, opening):
         assert read_definitions({"site.yaml": text}).streams["s"].jobs["j"].until
 
 
+def test_a_window_that_no_site_zone_could_open_is_refused_without_one():
+    stream = "{schedule: daily, timezone: Asia/Tokyo, jobs: {j: {at: 02:00+1, until: 05:00}}}"
+    assert_last_line_says(f"streams: {{s: {stream}}}", "whenever the day begins; give it +1")
+
+
 def test_all_problems_are_reported_at_once():
     first = """\
 streams:

@@ -30,7 +30,7 @@ def test_filling(text, expected):
         ("{{dya}}", "did you mean 'day'?"),
         ("{{region}}", "did you mean 'REGION'?"),
         ("{{day - 1}}", "did you mean 'day-1'?"),
-        ("{{zzz}}", "one of the stream's vars"),
+        ("{{zzz}}", "or REGION, or add it to the stream's vars"),
         ("{{day:%s}}", "%s is not a part of a date"),
         ("{{day:%Y%}}", "% is not a part of a date"),
         ("{{workday-999999}}", "at most 3660"),

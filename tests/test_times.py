@@ -125,7 +125,7 @@ def test_cron_sunday(sunday):
         ("0 0 * * 1#2", "day of the week"),
         ("0 0 30 2 *", "never fire"),
         ("@dialy", "did you mean '@daily'"),
-        ("@reboot", "use one of"),
+        ("@reboot", "use @hourly, @daily"),
         ("9" * 5000 + " * * * *", "minute"),
     ],
     ids=lambda text: text[:20],
