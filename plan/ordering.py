@@ -29,11 +29,10 @@ class Planner:
         self.version = version
         self.clock = SiteClock(site.timezone, site.new_day)
         self._streams = draw_up(definitions, Timetables(self.clock, definitions.calendars))
-        self._blueprints: dict[str, Blueprint] = {
-            each.name: each
-            for stream in self._streams.values()
-            for each in (stream, *stream.jobs.values())
-        }
+        self._blueprints: dict[str, Blueprint] = {}
+        for stream in self._streams.values():
+            self._blueprints[stream.name] = stream
+            self._blueprints.update((job.name, job) for job in stream.jobs.values())
 
     def stream(self, name: str) -> StreamBlueprint:
         if name not in self._streams:
