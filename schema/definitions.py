@@ -44,7 +44,7 @@ class Weekday(Struct, frozen=True, array_like=True, gc=False):
     nth: int = 0  # of the month, negative from its end; 0 is every one
 
 
-class Site(Definition, kw_only=True):
+class Site(Definition, frozen=True, kw_only=True):
     timezone: Annotated[Zone | None, "Default: the master's zone at its first start."] = None
     new_day: Annotated[TimeOfDay, "When the production day begins."] = TimeOfDay(0)
     days_ahead: Annotated[int, Between(1, 31), "Coming days that are staged on agents."] = 2
@@ -52,13 +52,13 @@ class Site(Definition, kw_only=True):
     services: Annotated[int, Between(1, 64), "Processes that answer views and commands."] = 2
 
 
-class Domain(Definition, kw_only=True):
+class Domain(Definition, frozen=True, kw_only=True):
     manager: Annotated[WorkstationName, "The workstation that serves this domain."]
     parent: Annotated[DomainName | None, "The domain above. Only the root has none."] = None
     backup: Annotated[WorkstationName | None, "Takes over when the manager is gone."] = None
 
 
-class Workstation(Definition, kw_only=True):
+class Workstation(Definition, frozen=True, kw_only=True):
     domain: Annotated[DomainName, "Default: the root domain."] = ROOT_DOMAIN
     slots: Annotated[Count, "Jobs at once."] = 32
     kind: Annotated[
@@ -70,7 +70,7 @@ class Workstation(Definition, kw_only=True):
     pools: Annotated[tuple[Name, ...], "The pools whose jobs it may run."] = ()
 
 
-class Calendar(Definition, kw_only=True):
+class Calendar(Definition, frozen=True, kw_only=True):
     holidays: Annotated[str | None, Form("holidays"), "A market or country: NYSE, GB-ENG."] = None
     weekend: Annotated[
         tuple[Annotated[int, Form("day of the week")], ...], "Days of the week that are closed."
@@ -79,12 +79,12 @@ class Calendar(Definition, kw_only=True):
     open: Annotated[tuple[date, ...], "Dates that are workdays regardless."] = ()
 
 
-class Resource(Definition, kw_only=True):
+class Resource(Definition, frozen=True, kw_only=True):
     count: Annotated[Count, "How many units there are."]
     workstation: Annotated[WorkstationName | None, "Keeps it for that workstation's jobs."] = None
 
 
-class DayRule(Definition, kw_only=True, rename={"first": "from", "last": "to"}):
+class DayRule(Definition, frozen=True, kw_only=True, rename={"first": "from", "last": "to"}):
     """All of its keys must hold. A rule with none is `daily`."""
 
     weekdays: Annotated[
@@ -110,25 +110,25 @@ class DayRule(Definition, kw_only=True, rename={"first": "from", "last": "to"}):
 type DayRules = tuple[DayRule, ...]
 
 
-class After(Definition, kw_only=True):
+class After(Definition, frozen=True, kw_only=True):
     # Once read, this is always "stream/job" or "stream/*".
     job: Annotated[str, Form("job"), "job, stream/job or stream/*."]
     state: Annotated[Outcome, "The outcome to wait for."] = "ok"
     day: Annotated[Literal["same", "previous"], "previous: its last due day before."] = "same"
 
 
-class Condition(Definition, kw_only=True):
+class Condition(Definition, frozen=True, kw_only=True):
     name: Annotated[Name, "The condition's name."]
     day: Annotated[Literal["same", "previous", "any", "none"], "The day it is dated."] = "same"
 
 
-class Late(Definition, kw_only=True):
+class Late(Definition, frozen=True, kw_only=True):
     start: Annotated[TimeOfDay | None, "Alert if it has not started by then."] = None
     end: Annotated[TimeOfDay | None, "Alert if it has not, or will not have, ended by then."] = None
     duration: Annotated[Span | None, "Alert if it runs for longer."] = None
 
 
-class When(Definition, kw_only=True):
+class When(Definition, frozen=True, kw_only=True):
     """All of its keys must hold."""
 
     exit: Annotated[ExitCodes, "The exit code is one of these."] = ()
@@ -136,25 +136,86 @@ class When(Definition, kw_only=True):
     state: Annotated[Literal["ok", "failed"] | None, "The attempt ended so."] = None
 
 
-class Do(Definition, kw_only=True):
+class Do(Definition, frozen=True, kw_only=True):
     verb: Literal["set_ok", "set_failed", "rerun", "alert", "set", "clear", "order"]
     text: str = ""  # the alert's message, or the "stream" or "stream/job" to order
     condition: Condition | None = None
 
 
-class Rule(Definition, kw_only=True):
+class Rule(Definition, frozen=True, kw_only=True):
     when: Annotated[When, "All of its keys must hold."]
     do: Annotated[tuple[Do, ...], NotEmpty(), "What to do then."]
 
 
-class Job(Definition, kw_only=True, rename={"except_": "except"}):
+class Endpoint(Definition, frozen=True, kw_only=True):
+    url: Annotated[
+        str, Form("location"), "An absolute folder, or sftp:// ftp:// ftps:// s3:// https://."
+    ]
+    secret: Annotated[
+        Variable | None, "Names the secret with the password, private key, token or S3 keys."
+    ] = None
+    passphrase: Annotated[Variable | None, "Names the secret that unlocks the private key."] = None
+    host_key: Annotated[
+        tuple[Annotated[str, Form("host key")], ...],
+        NotEmpty(),
+        "The SFTP server's public key. Default: those in ~/.ssh/known_hosts.",
+    ] = ()
+    ca_file: Annotated[str | None, "A PEM file of the authorities to trust."] = None
+    tls: Annotated[
+        Literal["explicit", "implicit"], "implicit: the FTPS server speaks TLS from the start."
+    ] = "explicit"
+    server: Annotated[str | None, Form("server"), "An S3-compatible store. Default: AWS."] = None
+    region: Annotated[Name | None, "The bucket's region."] = None
+
+
+class Action(Definition, frozen=True, kw_only=True, rename={"source": "from", "destination": "to"}):
+    """Durations are in seconds, and the rate is in bytes a second."""
+
+    source: Annotated[Endpoint, "The folder that files come from."]
+    destination: Annotated[Endpoint, "The folder that files go to."]
+    concurrency: Annotated[int, Between(1, 64), "Requests at once."] = 1
+    parallel: Annotated[int, Between(1, 8), "Files of one request at once."] = 4
+    agents: Annotated[
+        Literal["separate", "shared"], "shared: every request runs inside the main mover."
+    ] = "separate"
+    workstations: Annotated[
+        tuple[WorkstationName, ...],
+        NotEmpty(),
+        "Where movers run, by priority. Default: the root domain's manager.",
+    ] = ()
+    countdown: Annotated[Duration, "How long a request waits that finds the action idle."] = 0.0
+    rate: Annotated[int | None, Form("rate"), Between(1024, 2**40), "The limit for each request."] = None
+    mode: Annotated[
+        Literal["copy", "move"], "move: delete each source once its copy is verified."
+    ] = "copy"
+    existing: Annotated[
+        Literal["fail", "replace", "skip"], "What to do about a different file at the destination."
+    ] = "fail"
+    verify: Annotated[
+        Literal["auto", "full"], "full: read every copy back, over SFTP and FTP too."
+    ] = "auto"
+    watch: Annotated[str | None, Form("path"), "Request each file that this glob matches."] = None
+    settle: Annotated[Duration, "How long a watched or awaited file must be unchanged."] = 30.0
+    retries: Annotated[int, Between(0), "Further attempts after a failure that may pass."] = 5
+    retry_delay: Annotated[Duration, "The pause before the first retry; it then doubles."] = 5.0
+    stall: Annotated[Interval, "End an attempt when a server is silent for this long."] = 60.0
+
+
+class Transfer(Definition, frozen=True, kw_only=True):
+    action: Annotated[str, NameIn("actions"), "The action to request."]
+    path: Annotated[str, Form("path template"), "A file, folder or glob under the action's from."]
+    wait: Annotated[bool, "Wait for the source to appear and settle."] = False
+
+
+class Job(Definition, frozen=True, kw_only=True, rename={"except_": "except"}):
     """Durations are in seconds."""
 
     run: Annotated[
         str | tuple[str, ...] | None,
         Form("command"),
-        "A shell command or a list of arguments. Without it, the job is a milestone.",
+        "A shell command or a list of arguments. With no `transfer` either, it is a milestone.",
     ] = None
+    transfer: Annotated[Transfer | None, "Request a transfer instead of running a command."] = None
     workstation: Annotated[WorkstationName | None, "Default: the root domain's manager."] = None
     pool: Annotated[str | None, NameIn("pools"), "Run on the least busy of this pool."] = None
     # Empty: whenever its stream is due.
@@ -197,7 +258,7 @@ class Job(Definition, kw_only=True, rename={"except_": "except"}):
     overlap: Annotated[bool, "Let two runs of this job be running at once."] = False
 
 
-class Starts(Definition, kw_only=True, rename={"first": "from", "last": "to"}):
+class Starts(Definition, frozen=True, kw_only=True, rename={"first": "from", "last": "to"}):
     """Either `times`, or `every` with its bounds."""
 
     times: Annotated[tuple[TimeOfDay, ...], NotEmpty(), "One instance at each time."] = ()
@@ -206,7 +267,7 @@ class Starts(Definition, kw_only=True, rename={"first": "from", "last": "to"}):
     last: Annotated[TimeOfDay | None, "No start is later."] = None
 
 
-class Stream(Definition, kw_only=True, rename={"except_": "except"}):
+class Stream(Definition, frozen=True, kw_only=True, rename={"except_": "except"}):
     # Empty: manual.
     schedule: Annotated[DayRules, Form("schedule"), "daily, manual, or rules; any may match."]
     jobs: Annotated[dict[Name, Job], "The stream's jobs, by name."]
@@ -226,4 +287,5 @@ class Definitions(Struct, frozen=True, kw_only=True):
     workstations: Annotated[dict[Name, Workstation], "The machines that run jobs."]
     calendars: Annotated[dict[Name, Calendar], "Which days are workdays."] = {}
     resources: Annotated[dict[Name, Resource], "Counted things that jobs take."] = {}
+    actions: Annotated[dict[Name, Action], "Kinds of file transfer."] = {}
     streams: Annotated[dict[Name, Stream], "Scheduled groups of jobs."] = {}
