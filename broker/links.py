@@ -235,7 +235,9 @@ class Links:
             if link.open:
                 link.unpublished.append(part)
         link.publish_at = min(link.publish_at, now if urgent else now + _LINGER_SECONDS)
-        link.bulky |= isinstance(messages[0], Slice)
+        # A day's plan goes by mailman. A few runs ordered by hand are not worth the extra step.
+        first = messages[0]
+        link.bulky |= isinstance(first, Slice) and bool(first.staged or first.through)
 
     def take_changes(self) -> OutboxChanges:
         changes, self._changes = self._changes, OutboxChanges()

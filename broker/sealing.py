@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 
-import msgpack
+import msgpack  # type: ignore[import-untyped]
 import msgspec
 
 from ..host.keys import Key, is_signed
-from ..schema.envelopes import Envelope
+from ..schema.envelopes import Call, Envelope
+from ..schema.packing import expand, squeeze
 
 FORMAT = 1
-LARGEST = 16 * 1024 * 1024  # the most that RabbitMQ 4 takes by default
+_LARGEST_EXPANDED = 160 * 1024 * 1024  # room for the largest definitions
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Envelope).decode
@@ -18,9 +19,15 @@ _decode = msgspec.msgpack.Decoder(Envelope).decode
 class SealError(Exception):
     """An envelope that cannot be read or trusted."""
 
+    def __init__(self, message: str, *, stranger: bool = False) -> None:
+        super().__init__(message)
+        self.stranger = stranger  # no key is known for its sender
+
 
 def seal(envelope: Envelope, key: Key) -> bytes:
     signed = _encode(envelope)
+    if isinstance(envelope.body, Call):  # other bodies come compressed
+        signed = squeeze(signed)
     sealed: bytes = msgpack.packb([FORMAT, key.sign(signed), signed])
     return sealed
 
@@ -34,10 +41,11 @@ def unseal(data: bytes, key_of: Callable[[Envelope], bytes | None] | None) -> En
                 f"it has format {version!r:.20} and this daybreak reads {FORMAT}; "
                 "upgrade the older workstation"
             )
-        envelope = _decode(signed)
+        envelope = _decode(expand(signed, _LARGEST_EXPANDED))
         public = key_of(envelope) if key_of else None
         if key_of and not (public and is_signed(public, signature, signed)):
-            raise SealError(f"it does not bear the signature of {envelope.sender!r:.110}")
+            message = f"it does not bear the signature of {envelope.sender!r:.110}"
+            raise SealError(message, stranger=public is None)
     except (ValueError, TypeError, RecursionError, msgspec.DecodeError) as error:
         raise SealError(f"it is not an envelope ({type(error).__name__})") from None
     return envelope

@@ -43,13 +43,13 @@ class Consumer:
     handle: Callable[[Delivery], None]
     prefetch: int = 0  # with 0, deliveries need no acknowledgement
     priority: int = 0
-    exclusive: bool = False
+    exclusive: bool = False  # a lock: the consumers listed after it start once it has the queue
 
     wanted: bool = True
-    consuming: bool = False
     excluded: bool = False  # another consumer has the queue to itself
     _changed: asyncio.Event = field(default_factory=asyncio.Event)
     _idle: asyncio.Event = field(default_factory=asyncio.Event)
+    started: asyncio.Event = field(default_factory=asyncio.Event)
 
     def __post_init__(self) -> None:
         self._idle.set()
@@ -94,7 +94,8 @@ class Consumer:
                     exclusive=self.exclusive,
                     arguments=arguments,
                 )
-                tag, self.excluded, self.consuming = started.method.consumer_tag, False, True
+                tag, self.excluded = started.method.consumer_tag, False
+                self.started.set()
             elif tag and not self.wanted:
                 await channel.call(raw.basic_cancel, tag)
                 tag = ""
@@ -103,7 +104,7 @@ class Consumer:
                 await self._changed.wait()
 
     def _stopped(self) -> None:
-        self.consuming = False
+        self.started.clear()
         self._idle.set()
 
     def _deliver(self, channel: Channel, method: Any, properties: Any, body: bytes) -> None:
@@ -129,11 +130,12 @@ class Session:
         self._publishing: AmqpConnection | None = None
         self.connection: AmqpConnection | None = None
         self.connections = 0  # how many times it has become able to publish
+        self.on_connect: Callable[[], object] = lambda: None
         self.trouble: ClosedError | UnreachableError | None = None
 
     @property
     def ready(self) -> bool:
-        consuming = all(each.consuming for each in self._consumers if each.wanted)
+        consuming = all(each.started.is_set() for each in self._consumers if each.wanted)
         return self._outlet is not None and consuming
 
     @property
@@ -184,8 +186,7 @@ class Session:
                 await self._prepare(consuming)
             self.connection = consuming
             async with asyncio.TaskGroup() as group:
-                for consumer in self._consumers:
-                    group.create_task(consumer.keep(consuming))
+                group.create_task(self._keep_consumers(group, consuming))
                 group.create_task(self._keep_outlet(self._publishing))
                 closes = [connection.closed for connection in opened]
                 done, _ = await asyncio.wait(closes, return_when=asyncio.FIRST_COMPLETED)
@@ -195,6 +196,12 @@ class Session:
             for connection in opened:
                 connection.close()
 
+    async def _keep_consumers(self, group: asyncio.TaskGroup, connection: AmqpConnection) -> None:
+        for consumer in self._consumers:
+            group.create_task(consumer.keep(connection))
+            if consumer.exclusive:
+                await consumer.started.wait()
+
     async def _keep_outlet(self, connection: AmqpConnection) -> NoReturn:
         while True:
             channel = await connection.channel()
@@ -202,6 +209,7 @@ class Session:
                 await channel.call(channel.raw.exchange_declare, self._exchange, passive=True)
                 self._outlet = channel
                 self.connections += 1
+                self.on_connect()
                 await asyncio.wait([channel.closed])
             self._outlet = None
             await asyncio.sleep(_RETRY_SECONDS * 2)

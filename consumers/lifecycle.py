@@ -29,25 +29,30 @@ _POLL_SECONDS = 0.05
 _FAILURES_TO_GIVE_UP = 2  # one may be a race with another process that is starting
 
 
-def prepare(home: Home, workstation: str) -> None:
-    """Make a new home a master's. Whatever a home has already, it keeps."""
+def create(home: Home) -> None:
+    """What every home has. Whatever it has already, it keeps."""
     with _explaining_os_errors(home):
         if home.path.is_dir() and set(home.path.iterdir()) <= {home.settings}:
             home.path.chmod(0o700)  # made by the user for us; the stores are not for other eyes
         home.create()
-        with _opened(home.path) as folder:
-            fcntl.flock(folder, fcntl.LOCK_EX)  # two first starts must not mix their keys
-            create_key(home)
-            if not home.token.exists():
-                write_private(home.token, secrets.token_urlsafe(32).encode())
-            if not home.identity_file.exists():
-                identity = Identity(
-                    site=secrets.token_hex(4),
-                    workstation=workstation,
-                    master=True,
-                    timezone=_zone(),
-                )
-                write_private(home.identity_file, msgspec.json.encode(identity))
+        if not home.token.exists():
+            write_private(home.token, secrets.token_urlsafe(32).encode())
+
+
+def prepare(home: Home, workstation: str) -> None:
+    """Make a new home a master's."""
+    create(home)
+    with _explaining_os_errors(home), _opened(home.path) as folder:
+        fcntl.flock(folder, fcntl.LOCK_EX)  # two first starts must not mix their keys
+        create_key(home)
+        if not home.identity_file.exists():
+            identity = Identity(
+                site=secrets.token_hex(4),
+                workstation=workstation,
+                master=True,
+                timezone=_zone(),
+            )
+            write_private(home.identity_file, msgspec.json.encode(identity))
 
 
 def start(home: Home, *, detach: bool) -> int:

@@ -3,6 +3,7 @@
 This part has no broker and reads no clock, so simulations run it as it is.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 
 import msgspec
@@ -15,24 +16,31 @@ from ..schema.envelopes import Envelope, Part
 from ..schema.events import Event
 from ..schema.messages import Message
 from ..store.writing import Store
+from .desk import Desk
+from .hearing import Hearing
 
 type Step = Callable[[], object]
 
 _SMALLEST_JUMP_SECONDS = 2.0
 
 
-class Node[E: Engine]:
+class Node[E: Engine](ABC):
+    desk: Desk
+
     def __init__(self, site: str, store: Store, engine: E, wall: float, *, leads: bool) -> None:
-        """Call inside a transaction. The node that `leads` a home keeps the events for its log."""
+        """The node that `leads` a home keeps the events for its log."""
         self.store, self.engine, self.plan = store, engine, engine.plan
         self.leads = leads
         self.monotonic = 0.0
         self.local_events: list[Event] = []  # for this home's log alone
+        self.view_changed = True  # what `status` shows should not wait for the next tick
         self._clock_offset: float | None = None
         self._purge_before: str | None = None
         self._purged_on = ""
         memory, last_sent = self.plan.memory, store.last_sent()
         self.links = Links(site, self.plan.me, memory, last_sent, self._read_outbox, wall)
+        self.hearing = Hearing(self.links, self._link_changed)
+        engine.begin(wall)
 
     def turn(self, steps: Iterable[Step], wall: float, monotonic: float) -> Effects:
         """Take these inputs, let the engine settle, and commit all that came of it."""
@@ -43,10 +51,10 @@ class Node[E: Engine]:
             step()
         self._after_inputs()
         effects = self.engine.finish()
-        self._before_commit()
         for peer, messages in effects.messages.items():
             self.links.send(peer, messages, monotonic, urgent=peer in effects.urgent)
         self._write(effects)
+        self.desk.settle(monotonic)
         # A turn that touched no table has opened no transaction.
         self.store.connection.commit()
         return effects
@@ -56,8 +64,15 @@ class Node[E: Engine]:
         """On the wall clock."""
         return 0.0 if self._purge_before else self.engine.next_turn
 
+    # Steps.
+
+    def tick(self) -> None:
+        """About once a second."""
+        self.links.tick()
+        self.hearing.check(self._peers_to_hear(), self.monotonic)
+
     def take(self, envelope: Envelope) -> None:
-        """A step: parts of a link or a heartbeat, whose signature has been checked."""
+        """Parts of a link or a heartbeat, whose signature has been checked."""
         sender = envelope.sender
         for arrival in self.links.receive(envelope, self.monotonic, self.plan.now):
             if arrival is Turned.RENEWED:
@@ -66,6 +81,14 @@ class Node[E: Engine]:
                 self.engine.met(sender)
             else:
                 self._take_batch(sender, arrival)
+        self.hearing.heard(envelope, self.plan.now)
+
+    def take_notice(self, name: str, event: Event) -> None:
+        """An event from a process that has no store."""
+        key = f"notice {name}"
+        if not self.store.receipt(key)[0]:
+            self.store.put_receipt(key, self.plan.state.day, None)
+            self.plan.effects.events.append(event)
 
     def _take_batch(self, sender: str, batch: bytes) -> None:
         try:
@@ -76,31 +99,34 @@ class Node[E: Engine]:
         for message in messages:
             self._receive(sender, message)
 
-    def _receive(self, sender: str, message: Message) -> None:
-        self.engine.receive(sender, message)
+    @abstractmethod
+    def _receive(self, sender: str, message: Message) -> None: ...
 
+    @abstractmethod
     def _after_inputs(self) -> None:
         """The node's own work in a turn."""
 
-    def _before_commit(self) -> None:
-        """Anything else that must be stored with the turn."""
+    @abstractmethod
+    def _peers_to_hear(self) -> Iterable[str]:
+        """Those whose silence means that their link is down."""
 
-    def _history_in_use(self) -> set[str]:
-        plan = self.plan
-        past = (runs for day, runs in plan.graph.days.items() if day < (self._purge_before or ""))
-        return {run_id for runs in past for run_id in runs}
+    @abstractmethod
+    def _link_changed(self, peer: str, up: bool) -> None: ...
+
+    def _clock_jumped(self, seconds: float) -> None:
+        self.engine.clock_jumped(seconds)
 
     def _notice_jump(self, offset: float) -> None:
         known, self._clock_offset = self._clock_offset, offset
         if known is not None and abs(offset - known) >= _SMALLEST_JUMP_SECONDS:
-            self.engine.clock_jumped(offset - known)
+            self._clock_jumped(offset - known)
 
     def _read_outbox(self, peer: str, first: int) -> list[Part]:
         with self.store.connection.begin():
             return self.store.outbox(peer, first)
 
     def _write(self, effects: Effects) -> None:
-        store, ordered = self.store, effects.ordered
+        store, memory, ordered = self.store, self.plan.memory, effects.ordered
         store.delete_runs(effects.deleted)
         store.put_runs(ordered.values())
         store.update_runs(run for key, run in effects.changed.items() if key not in ordered)
@@ -112,16 +138,18 @@ class Node[E: Engine]:
             store.clear_outbox(peer)
         store.add_parts(outbox.added)
         store.trim_outbox(outbox.trimmed)
-        store.save_memory(self.plan.memory)
+        if memory.state.dirty or memory.setup.dirty or memory.standings.dirty or memory.cycle.dirty:
+            self.view_changed = True
+        store.save_memory(memory)
         self._purge_history()
 
     def _purge_history(self) -> None:
         """After each New Day, in small steps, so that running work never waits for it."""
-        plan = self.plan
+        plan, before = self.plan, self._purge_before
         if plan.setup and plan.state.day != self._purged_on and not plan.memory.cycle:
             self._purged_on = plan.state.day
             self._purge_before = add_days(plan.state.day, -plan.setup.site.history_days)
-        elif self._purge_before and not self.store.purge(
-            self._purge_before, self._history_in_use()
-        ):
-            self._purge_before = None
+        elif before:
+            past = (runs for day, runs in plan.graph.days.items() if day < before)
+            if not self.store.purge(before, {run_id for runs in past for run_id in runs}):
+                self._purge_before = None

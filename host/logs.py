@@ -17,11 +17,15 @@ def diagnostics_file(home: Home, name: str) -> Path:
     return home.logs / f"{name}.log"
 
 
+def literal_path(path: Path) -> str:
+    """loguru reads a path as a format string."""
+    return str(path).replace("{", "{{").replace("}", "}}")
+
+
 def start_diagnostics(home: Home, name: str) -> None:
     logger.remove()
     logger.add(
-        # loguru reads the path as a format string.
-        str(diagnostics_file(home, name)).replace("{", "{{").replace("}", "}}"),
+        literal_path(diagnostics_file(home, name)),
         level="INFO",
         format=_FORMAT,
         # The event log has a sink of its own, for the records bound with `event`.

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import msgspec
 
+from ..schema.envelopes import ReadAttempt
+from ..schema.views import Output
 from .attempts import attempt_path, open_appending
 from .home import Home, write_private
 
@@ -50,6 +52,12 @@ def read_output(
     stop = max(start, min(readable, start + CHUNK_BYTES))
     more = start + CHUNK_BYTES == stop and base + stop < size
     return b"".join(_masked(window, secrets, start, stop)), base + stop, more
+
+
+def read_attempt(home: Home, request: ReadAttempt) -> Output:
+    run, attempt, ended = request.run, request.attempt, request.ended
+    data, offset, more = read_output(home, run, attempt, request.offset, ended=ended)
+    return Output(run, attempt, data, offset, more, ended)
 
 
 def _masks_path(output: str) -> Path:

@@ -18,6 +18,15 @@ def read_site_view(home: Home) -> SiteView | None:
         return None
 
 
+def log_position(home: Home) -> tuple[int, float]:
+    """The number and the time of the last event that the logger has written."""
+    try:
+        number, time = home.log_position.read_text("ascii").split()
+        return int(number), float(time)
+    except OSError, ValueError:
+        return 0, 0.0
+
+
 def process_state(home: Home, entry: Entry) -> str:
     if entry.pid is None or role_of(home, entry.pid) != entry.role:
         return "down"

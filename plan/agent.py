@@ -284,7 +284,7 @@ class AgentEngine(Engine):
         plan, effects = self.plan, self.plan.effects
         if plan.touched:
             everything = Report({run_id: run.status for run_id, run in plan.touched.items()})
-            reports = {peer: everything for peer in (MASTER, *self._overseers)}
+            reports = dict.fromkeys((MASTER, *self._overseers), everything)
             for run_id, run in plan.touched.items():
                 if run.status.state == "running":
                     continue

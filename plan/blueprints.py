@@ -78,10 +78,12 @@ class JobBlueprint:
         spec, today, step = self.spec, date.fromisoformat(day), self.workdays.step
         env = spec.env and {k: fill(v, today, variables, step) for k, v in spec.env.items()}
         folder = spec.dir and fill(spec.dir, today, variables, step)
-        pattern = spec.wait_for_file
-        if pattern:
-            pattern = fill(pattern, today, {k: escape(v) for k, v in variables.items()}, step)
-        return replace(spec, env=env, dir=folder, wait_for_file=pattern)
+        literal = {k: escape(v) for k, v in variables.items()}
+        pattern = spec.wait_for_file and fill(spec.wait_for_file, today, literal, step)
+        transfer = spec.transfer
+        if transfer:
+            transfer = replace(transfer, path=fill(transfer.path, today, literal, step))
+        return replace(spec, env=env, dir=folder, wait_for_file=pattern, transfer=transfer)
 
     def _claims(self, parent: StreamBlueprint, definitions: Definitions) -> tuple[Claims, Claims]:
         job = self.definition
@@ -120,9 +122,10 @@ def _first_calendar(job: Job, stream: Stream) -> str | None:
 
 
 def _is_templated(job: Job, stream: Stream) -> bool:
-    if not (job.env or job.dir or job.wait_for_file):
+    if not (job.env or job.dir or job.wait_for_file or job.transfer):
         return False
-    texts = (*(job.env or {}).values(), job.dir, job.wait_for_file)
+    path = job.transfer.path if job.transfer else None
+    texts = (*(job.env or {}).values(), job.dir, job.wait_for_file, path)
     return any(uses_template(text, stream.vars) for text in texts if text)
 
 

@@ -207,13 +207,13 @@ class Custodian:
             status.revision += _OVERRULE
             status.ask, status.firm, status.stopping = 0, False, None
             plan.touch(run)
+            is_due = hold_all or (order.at or 0) <= plan.now
             if status.state == "running":
                 status.ended = plan.now
                 tracker.fail(plan, run, "lost", why)
-            elif status.state == "waiting" and order.day <= plan.state.day:
-                if hold_all or (order.at or 0) <= plan.now:
-                    plan.move(run, "held", note=f"it may have run already: {why}")
-                    held.append(order.id)
+            elif status.state == "waiting" and order.day <= plan.state.day and is_due:
+                plan.move(run, "held", note=f"it may have run already: {why}")
+                held.append(order.id)
             self._replace(run, order if status.begun else intended)
         if held:
             message = f"held {words.some(held)}, which may have run already: {why}"

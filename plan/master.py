@@ -107,6 +107,10 @@ class MasterEngine(Engine):
         super().change_day(day)
         self._deadlines.reset()
 
+    def begin_first_day(self) -> None:
+        self.change_day(self.plan.clock.day_at(self.plan.now))
+        self.broadcast(Day(self.plan.state.day))
+
     def confirm_clock(self) -> None:
         self.trust_clock()
         self._deadlines.reset()

@@ -132,7 +132,7 @@ class Owner:
         plan, order = self._plan, run.order
         if run.status.again:
             return False
-        if order.repeats_end and order.day < plan.state.day:
+        if plan.repeats_are_over(order):
             return True
         end = order.repeats_end or order.until
         return end is not None and plan.passed_on_wall(run, end + _WINDOW_GRACE)

@@ -62,6 +62,11 @@ class Plan:
     def has_left(self, run: Run) -> bool:
         return run.status.last_day < self.state.day
 
+    def repeats_are_over(self, order: Order) -> bool:
+        """Whether the day in which they end has passed, though the clock may not say so."""
+        end, day = order.repeats_end, self.state.day
+        return end is not None and order.day < day and end <= self.clock.start_of(day)
+
     def stir(self, run: Run) -> None:
         self.graph.stirred[run.order.id] = None
 

@@ -125,7 +125,7 @@ def _conclude(plan: Plan, run: Run, failed: Reason | None) -> None:
 
 def _next_repeat(plan: Plan, run: Run) -> float | None:
     order, beat = run.order, run.status.beat
-    if order.repeats_end is None or beat is None or order.day < plan.state.day:
+    if order.repeats_end is None or beat is None or plan.repeats_are_over(order):
         return None
     due = _after(order, beat)
     return due if due is not None and max(due, plan.now) < order.repeats_end else None

@@ -10,8 +10,8 @@ ADVISED_LINKS = 20
 MOST_LINKS = 100
 
 
-def advise(definitions: Definitions) -> list[str]:
-    tree = Tree(definitions.domains, definitions.workstations)
+def advise(site: Definitions | Tree) -> list[str]:
+    tree = Tree(site.domains, site.workstations)
     return [*_busy_mailmen(tree), *_deep_critical_workstations(tree), *_lone_managers(tree)]
 
 

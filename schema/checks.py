@@ -107,6 +107,8 @@ def _check_stream(stream: Stream, openings: tuple[int, ...], node: Node, scope: 
 def _check_job(job: Job, node: Node, scope: Scope) -> None:
     if job.workstation and job.pool:
         scope.reject(node.at("pool"), "a job has a `workstation` or a `pool`; remove one")
+    if job.transfer and job.run is not None:
+        scope.reject(node.at("transfer"), "a job has a `run` or a `transfer`; remove one")
     if job.every and job.cron:
         scope.reject(node.at("cron"), "a job repeats by `every` or by `cron`; remove one")
     if job.sets and any(condition.day == "any" for condition in job.sets):

@@ -1,8 +1,10 @@
 """What travels through the broker: parts of links, and calls, which expire and are not ordered."""
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from . import requests as r
+from .errors import DaybreakError
+from .packing import squeeze
 from .views import Applied, ProcessView
 
 
@@ -95,8 +97,14 @@ class Call(Body):
 
 class Reply(Struct, array_like=True):
     status: int  # as in HTTP
-    json: bytes
+    json: bytes  # squeezed
     logged: int = 0  # the gateway answers once the log holds the event of this number
+
+    @classmethod
+    def of(cls, outcome: object, logged: int = 0) -> Reply:
+        if isinstance(outcome, DaybreakError):
+            return cls(outcome.status, squeeze(json.encode({"error": str(outcome)})))
+        return cls(200, squeeze(json.encode(outcome)), logged)
 
 
 class Answer(Body):

@@ -1,8 +1,11 @@
 """Events, and the catalogue of their names."""
 
+from datetime import tzinfo
 from typing import Literal
 
 from msgspec import Struct
+
+from .views import timestamp
 
 type Level = Literal["info", "warning", "error"]
 type Detail = str | int | float | bool | None
@@ -56,6 +59,7 @@ CATALOGUE: dict[str, Level] = {
     "link.undeliverable": "warning",
     "workstation.enrolled": "info",
     "workstation.joined": "info",
+    "workstation.left": "info",
     "workstation.drained": "info",
     "workstation.resumed": "info",
     "workstation.dead": "warning",
@@ -74,3 +78,15 @@ class Event(Struct, array_like=True, gc=False):
     event: str
     workstation: str
     details: dict[str, Detail]  # flat; `run`, `day`, `user` and `message` where they apply
+
+
+def flatten(number: int, event: Event, zone: tzinfo) -> dict[str, Detail]:
+    """An event as monitors see it."""
+    fixed: dict[str, Detail] = {
+        "time": timestamp(event.time, zone),
+        "level": CATALOGUE[event.event],
+        "event": event.event,
+        "workstation": event.workstation,
+        "seq": number,
+    }
+    return fixed | event.details | fixed  # these come first, and no detail can replace them

@@ -9,15 +9,17 @@ from typing import Annotated, Any, Literal, TypeAliasType, Union, get_args, get_
 
 from msgspec import NODEFAULT, structs
 
-from . import checks, scalars
+from . import action_checks, checks, locations, scalars
 from .cron import cron_problem
 from .definitions import (
+    Action,
     After,
     Calendar,
     Condition,
     DayRule,
     Definitions,
     Do,
+    Endpoint,
     Job,
     Resource,
     Rule,
@@ -128,7 +130,7 @@ class DoShape(Shape):
 
     def read(self, node: Node, scope: Scope) -> Do | None:
         if node.text in self.bare:
-            return Do(verb=node.text)
+            return Do(verb=node.text)  # type: ignore[arg-type]
         entries = dict(node.entries)
         note = entries.pop("description", None)
         description = note.text if note else ""
@@ -185,6 +187,12 @@ FORMS: dict[str, Shape] = {
     "any template": Scalar(
         scalars.parse_any_text, {"type": [*TEXT["type"], "null"]}, resolve=_resolve_template
     ),
+    "location": Scalar(locations.parse_location, _matching(r"(?:/|[a-z0-9]+://).*")),
+    "server": Scalar(locations.parse_server, _matching("https?://.+")),
+    "host key": Scalar(locations.parse_host_key, {"type": "string"}),
+    "path": Scalar(locations.parse_path, TEXT),
+    "path template": Scalar(locations.parse_path, TEXT, resolve=_resolve_template),
+    "rate": Scalar(locations.parse_rate, _matching(locations.RATE), locations.show_rate),
     "name": Scalar(scalars.parse_name, _matching(NAME, "number", "boolean")),
     "variable": Scalar(scalars.parse_variable, _matching(f"(?!DAYBREAK_){scalars.VARIABLE}")),
     "job": Scalar(
@@ -242,10 +250,12 @@ TYPES: dict[type, Shape] = {
 }
 # What a record's type does not say: its short form, and the checks between its keys.
 RECORDS: dict[type, dict[str, Any]] = {
+    Action: {"check": action_checks.check_action},
     After: {"short": "job"},
     Calendar: {"check": checks.check_calendar},
     Condition: {"short": "name"},
     DayRule: {"check": checks.check_day_rule, "example": "daily or a rule like {weekdays: [mon]}"},
+    Endpoint: {"short": "url", "check": action_checks.check_endpoint},
     Job: {"example": "keys, as in {run: COMMAND}"},
     Resource: {"short": "count"},
     Rule: {"check": checks.check_rule},

@@ -16,15 +16,18 @@ class Ledger[V](dict[str, V]):
         super().__init__()
         self.kind = kind
         self.dirty: set[str] = set()
+        self.changes = 0
 
     def put(self, key: str, value: V) -> None:
         self[key] = value
         self.dirty.add(key)
+        self.changes += 1
 
     def drop(self, key: str) -> None:
         if key in self:
             del self[key]
             self.dirty.add(key)
+            self.changes += 1
 
 
 class NodeState(Struct, kw_only=True, omit_defaults=True):
@@ -44,7 +47,6 @@ class Cycle(Struct):
     previous: str
     step: int = 0
     began: float = 0.0
-    request: str | None = None  # the `newday` command that waits for it
 
 
 class Standing(Struct, kw_only=True, omit_defaults=True):
@@ -53,6 +55,7 @@ class Standing(Struct, kw_only=True, omit_defaults=True):
     state: Literal["new", "active", "drained", "dead"] = "new"
     syncing: bool = False  # the link was reset and its inventory has not come
     restored: bool = False  # the master's store went back, so the agent may know more
+    leaving: bool = False  # no longer defined, and in the tree only until its runs have ended
     version: int | None = None
     through: str | None = None
 
@@ -62,7 +65,7 @@ class Standing(Struct, kw_only=True, omit_defaults=True):
         return self.state in ("active", "drained")
 
 
-class Account(Struct, kw_only=True, omit_defaults=True):
+class Account(Struct, omit_defaults=True):
     """A joined or enrolled workstation's broker login."""
 
     password_hash: str

@@ -9,9 +9,10 @@ from .shapes import expect_mapping
 # Top-level keys that start with this are ignored, which gives anchors a place.
 EXTENSION_PREFIX = "x-"
 # A job that has one of these keys does not inherit the other.
-ALTERNATIVES = {"workstation": "pool", "pool": "workstation", "every": "cron", "cron": "every"}
+ALTERNATIVES = {"workstation": "pool", "every": "cron", "run": "transfer"}
+ALTERNATIVES |= {second: first for first, second in ALTERNATIVES.items()}
 # Elsewhere a mapping stands for a list of one, such as a schedule's rule, and is replaced whole.
-MERGED_BY_KEY = frozenset({"env", "needs", "locks", "late"})
+MERGED_BY_KEY = frozenset({"env", "needs", "locks", "late", "transfer"})
 
 
 def merge_documents(documents: list[Node], scope: Scope) -> Node:

@@ -121,6 +121,7 @@ class Parser:
             while event := self._next():
                 if isinstance(event, yaml.DocumentStartEvent):
                     event = self._next()
+                    assert event and event.start_mark
                     documents.append(self._node(event, "", event.start_mark.line + 1, 0))
         except yaml.MarkedYAMLError as error:
             self._give_up(*_explain(error, text))

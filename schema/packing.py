@@ -12,19 +12,28 @@ _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # as msgpack this would be the number 40, whi
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def pack(value: object) -> bytes:
-    data = _encode(value)
+def squeeze(data: bytes) -> bytes:
+    """For msgpack or JSON, neither of which can be taken for compressed data."""
     return data if len(data) < _COMPRESS_FROM else zstd.compress(data, level=1)
+
+
+def expand(data: bytes, largest: int = LARGEST) -> bytes:
+    """What is past `largest` is cut off, and so fails to decode."""
+    if not data.startswith(_ZSTD_MAGIC):
+        return data
+    try:
+        return zstd.ZstdDecompressor().decompress(data, largest)
+    except zstd.ZstdError as error:
+        raise msgspec.DecodeError(str(error)) from None
+
+
+def pack(value: object) -> bytes:
+    return squeeze(_encode(value))
 
 
 def unpack[T](data: bytes, decoder: msgspec.msgpack.Decoder[T]) -> T:
     """Raises msgspec.DecodeError for anything but a value of the decoder's type."""
-    if data.startswith(_ZSTD_MAGIC):
-        try:
-            data = zstd.ZstdDecompressor().decompress(data, LARGEST)
-        except zstd.ZstdError as error:
-            raise msgspec.DecodeError(str(error)) from None
-    return decoder.decode(data)
+    return decoder.decode(expand(data))
 
 
 def decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:

@@ -31,7 +31,7 @@ class Pattern(NamedTuple):
                 "with * for any part of a name"
             )
         stream, job, day, instance = found.groups()
-        pattern = cls(stream, job or "*", day and parse_day(day), instance and int(instance))
+        pattern = cls(stream, job or "*", day and parse_day(day), int(instance or 0) or None)
         # Without `:N`, a whole run id means the first instance.
         return pattern._replace(instance=1) if day and not instance and pattern.is_job else pattern
 

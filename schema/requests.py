@@ -108,7 +108,7 @@ class SetCondition(Change, kw_only=True):
 
 
 class StartNewDay(Change, kw_only=True):
-    pass
+    after: date | None = None  # the day to end; default today. Two requests for one day act once
 
 
 class ConfirmClock(Change, kw_only=True):

@@ -27,7 +27,7 @@ FOREVER = "9999-12-31"
 
 
 class RunId(NamedTuple):
-    """`stream/job@day`, then `:N` from the second instance. Job `*` is a stream's whole instance."""
+    """`stream/job@day`, then `:N` from the second instance. Job `*` is a whole instance."""
 
     stream: str
     job: str

@@ -18,7 +18,7 @@ def connect(path: Path | None, *, writer: bool) -> Connection:
     if path and writer:
         path.touch(mode=0o600)
     url = URL.create("sqlite", database=str(path) if path else None)
-    arguments = {"isolation_level": None, "timeout": _BUSY_SECONDS}
+    arguments = {"isolation_level": None, "timeout": _BUSY_SECONDS, "check_same_thread": False}
     engine = create_engine(url, poolclass=NullPool, connect_args=arguments, hide_parameters=True)
 
     @event.listens_for(engine, "connect")
@@ -57,6 +57,17 @@ def open_store(path: Path) -> Connection:
         # In a process of its own, so that the node does not carry Alembic for the rest of its life.
         subprocess.run([sys.executable, "-P", "-m", __name__, path], check=True)
     return connection
+
+
+def open_reader(path: Path) -> Connection | None:
+    """None until the store's node has brought it up to date."""
+    if not (path.exists() and path.stat().st_size):
+        return None
+    connection = connect(path, writer=False)
+    if revision_of(connection) == REVISION:
+        return connection
+    connection.close()
+    return None
 
 
 def migrate(connection: Connection) -> None:

@@ -88,6 +88,10 @@ class Reader:
         row = self.connection.execute(newest).first()
         return RunId(stream, job, *row) if row else None
 
+    def last_instance(self, stream: str, day: str) -> int:
+        where = (runs.c.day == day, runs.c.stream == stream)
+        return self.connection.scalar(select(func.max(runs.c.instance)).where(*where)) or 0
+
     def tally(self, where: ColumnElement[bool]) -> list[tuple[str, str | None, int]]:
         """How many runs have each state and reason."""
         kinds = (runs.c.state, runs.c.reason)
@@ -100,7 +104,7 @@ class Reader:
         """These ledgers, or all of them."""
         memory, table = Memory(), tables.memory
         query = select(table).where(table.c.ledger.in_(ledgers)) if ledgers else select(table)
-        known: dict[str, Ledger[Any]] = dict(memory)
+        known: dict[str, Ledger[Any]] = vars(memory)
         for name, key, value in self.connection.execute(query):
             known[name][key] = msgspec.msgpack.decode(value, type=known[name].kind)
         return memory
@@ -136,6 +140,11 @@ class Reader:
         rows = self.connection.execute(_EVENTS.limit(limit), {"after": after})
         for number, time, event, workstation, details in rows:
             yield number, Event(time, event, workstation, _details(details))
+
+    def last_event_within(self, number: int, time: float) -> int:
+        where = (events.c.number <= number, events.c.time <= time)
+        query = select(events.c.number).where(*where).order_by(events.c.number.desc())
+        return self.connection.scalar(query.limit(1)) or 0
 
     def alerts(self, *, open_only: bool, limit: int) -> list[tuple[int, Event, str, float]]:
         """The newest alerts, oldest first, each with who acknowledged it and when."""

@@ -22,6 +22,31 @@ calendars:
 resources:
   db: 4
   tape: {count: 1, workstation: lon3}
+actions:
+  upload:
+    from: /var/cache/upload
+    to:
+      url: sftp://media@playout.example.com/in
+      secret: PLAYOUT_KEY
+      passphrase: PLAYOUT_PASSPHRASE
+      host_key: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f
+    concurrency: 3
+    parallel: 2
+    agents: shared
+    workstations: [main, lon1]
+    countdown: 20s
+    rate: 10MiB/s
+    mode: move
+    existing: replace
+    verify: full
+    watch: "**/*.mxf"
+    settle: 1m
+    retries: 3
+    retry_delay: 30s
+    stall: 2m
+  feeds:
+    from: {url: "ftps://bank@feeds.example.com:990/out", tls: implicit, ca_file: /etc/feeds.pem}
+    to: {url: "s3://feeds/in", server: "https://s3.example.com", region: eu-west-2, secret: STORE}
 streams:
   eod:
     description: End of day in Zürich and São Paulo
@@ -81,6 +106,8 @@ streams:
     schedule: manual
     jobs:
       fix: {run: ./fix.sh, overlap: true}
+      fetch:
+        transfer: {action: feeds, path: "{{day:%Y%m%d}}/*.csv", wait: true}
   intraday:
     schedule: daily
     timezone: Europe/London

@@ -1,6 +1,5 @@
 """Homes whose supervisor and broker are real, and whose other roles are stand-ins."""
 
-import time
 from pathlib import Path
 
 from daybreak.consumers import lifecycle
@@ -41,14 +40,6 @@ def bring_up(home):
     pid = lifecycle.start(home, detach=True)
     lifecycle.wait_ready(home, 90)
     return pid
-
-
-def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-    return result
 
 
 def processes(home):

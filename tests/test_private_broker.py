@@ -15,7 +15,8 @@ import pika
 import psutil
 import pytest
 from pika.adapters.asyncio_connection import AsyncioConnection
-from supervising import bring_up, eventually, new_home, posted, processes, replaced, use_stand_ins
+from sites import eventually
+from supervising import bring_up, new_home, posted, processes, replaced, use_stand_ins
 
 from daybreak.broker import management, private
 from daybreak.broker.access import read_access, settle_access

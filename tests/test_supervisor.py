@@ -9,7 +9,8 @@ import sys
 import msgspec
 import psutil
 import pytest
-from supervising import bring_up, eventually, new_home, posted, processes, replaced, use_stand_ins
+from sites import eventually
+from supervising import bring_up, new_home, posted, processes, replaced, use_stand_ins
 
 from daybreak.consumers import lifecycle
 from daybreak.consumers.supervisor import wanted_roles

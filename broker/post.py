@@ -1,0 +1,69 @@
+"""How a process sends envelopes: signed with its workstation's key, through its own exchange."""
+
+from collections.abc import Awaitable, Callable
+
+from ..host.home import Home
+from ..host.keys import load_key
+from ..schema.envelopes import Answer, Call, Envelope, Reply
+from ..schema.tree import Tree
+from . import topology
+from .address import broker_address
+from .amqp import AmqpConnection
+from .sealing import SealError, seal, unseal
+from .session import Consumer, Delivery, Session
+from .topology import Box, Names
+
+
+class Post:
+    session: Session
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self.identity = home.identity()
+        self.workstation = self.identity.workstation
+        self.names = Names(self.identity.site)
+        self.key = load_key(home)
+        self.tree: Tree | None = None
+
+    def connect(
+        self,
+        role: str,
+        consumers: list[Consumer],
+        *,
+        heartbeat: int = 10,
+        prepare: Callable[[AmqpConnection], Awaitable[None]] | None = None,
+    ) -> Session:
+        self.session = Session(
+            lambda: broker_address(self._home),
+            f"daybreak {self.workstation} {role}",
+            self.names.entry(self.workstation),
+            consumers,
+            heartbeat=heartbeat,
+            prepare=prepare,
+        )
+        return self.session
+
+    def send(self, envelope: Envelope, box: Box, *, by_mailman: bool = False) -> bool:
+        receiver, tree = envelope.receiver, self.tree
+        # Its own boxes are found without a path, also while its domain moves.
+        local = receiver == self.workstation
+        key = topology.key(None if local else tree, receiver, box)
+        sealed = seal(envelope, self.key)
+        if by_mailman and tree and receiver in tree.workstations:
+            return self.session.publish(topology.mail_key(tree, receiver), sealed, to=key)
+        return self.session.publish(key, sealed, durable=box in ("link", "commands"))
+
+    def call(self, receiver: str, box: Box, call: Call) -> bool:
+        return self.send(Envelope(self.identity.site, self.workstation, receiver, call), box)
+
+    def answer(self, call: Call, reply: Reply) -> None:
+        answer = Answer(call.id, reply)
+        self.send(Envelope(self.identity.site, self.workstation, call.reply_to, answer), "replies")
+
+    def own_call(self, delivery: Delivery) -> Call | None:
+        """The call in a delivery, if a process of this very workstation made it."""
+        try:
+            body = unseal(delivery.body, lambda _: self.key.public).body
+        except SealError:
+            return None
+        return body if isinstance(body, Call) else None

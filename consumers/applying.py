@@ -1,0 +1,50 @@
+"""A service's part of `apply`: reading and comparing, so that the master need not."""
+
+from ..plan.times import add_days
+from ..schema.advice import advise
+from ..schema.differences import compare
+from ..schema.envelopes import Install
+from ..schema.errors import InvalidError, RefusedError
+from ..schema.packing import pack
+from ..schema.reading import read_definitions
+from ..schema.requests import Apply
+from ..schema.tree import Tree
+from ..schema.views import Applied
+from ..store.reading import Reader
+from .facts import StoredFacts
+
+
+def prepare_install(store: Reader, facts: StoredFacts, request: Apply) -> Install | Applied:
+    """What to send the master, or the answer itself if nothing is to change."""
+    if (request.files is None) == (request.version is None):
+        raise InvalidError("give either `files` or `version`")
+    new = (
+        read_definitions(request.files)
+        if request.files
+        else store.definitions(request.version or 0)
+    )
+    if new is None:
+        raise RefusedError(f"there is no version {request.version}; see `daybreak versions`")
+    main, current = Tree(new.domains, new.workstations).main, facts.setup
+    if main != current.tree.main:
+        raise RefusedError(
+            f"the root's manager must stay {current.tree.main}, the name under which this home "
+            f"first started; for {main}, start a new home with `daybreak up DEFS --home FOLDER`"
+        )
+    differences = compare(store.definitions(current.version), new)
+    today = request.today or not current.version
+    first_day = add_days(facts.today or facts.clock.day_at(facts.now), 0 if today else 1)
+    outcome = Applied(current.version, False, differences, first_day, [], advise(new))
+    if request.dry_run or (not request.yes and any(it.kind == "removed" for it in differences)):
+        return outcome
+    if not (differences or today):
+        outcome.applied = True
+        return outcome
+    return Install(
+        definitions=pack(new),
+        base=current.version,
+        today=request.today,
+        run_missed=request.run_missed,
+        outcome=outcome,
+        reason=request.reason,
+    )

@@ -1,0 +1,74 @@
+"""The state of the site as one request sees it. Make it inside a transaction."""
+
+import time
+from functools import cached_property
+
+from ..host.home import Home
+from ..host.status import read_site_view
+from ..plan.times import SiteClock
+from ..schema.errors import UnreachableError
+from ..schema.memory import ONLY, NodeState, Posted
+from ..schema.runs import Run
+from ..schema.views import WorkstationView, timestamp
+from ..store.reading import Reader, in_plan
+from ..store.tables import runs
+
+
+class StoredFacts:
+    def __init__(self, home: Home, store: Reader, *, master: bool) -> None:
+        self._home, self._store, self._master = home, store, master
+        memory = store.memory("setup", "state")
+        if ONLY not in memory.setup:
+            raise UnreachableError("this workstation is still starting; try again")
+        self.now = time.time()
+        self.setup = memory.setup[ONLY]
+        self.state = memory.state.get(ONLY) or NodeState()
+        self.today = self.state.day
+        self.clock = SiteClock(self.setup.site.timezone or "UTC", self.setup.site.new_day)
+        self._members: dict[str, list[Run]] = {}
+
+    def time(self, instant: float) -> str:
+        return timestamp(instant, self.clock.zone)
+
+    def know(self, found: list[Run]) -> None:
+        self._members |= {run.order.id: [run] for run in found}
+
+    def members(self, target: str) -> list[Run]:
+        if target not in self._members:
+            self._members[target] = self._store.members(target)
+        return self._members[target]
+
+    def running(self) -> list[Run]:
+        return self._running
+
+    def is_set(self, condition: str) -> bool | None:
+        if not self._master:
+            return None
+        name, _, day = condition.partition("@")
+        if day == "any":
+            return any(key.startswith(f"{name}@") for key in self.conditions)
+        return condition in self.conditions
+
+    def standing(self, workstation: str) -> str:
+        view = self._workstations.get(workstation)
+        return view.state if view else "new" if self._master else "active"
+
+    def silent_since(self, workstation: str) -> str | None:
+        view = self._workstations.get(workstation)
+        is_own = not self._master and workstation == self._home.identity().workstation
+        if view is None or view.link == "up" or is_own:
+            return None
+        return view.last_heard or ""
+
+    @cached_property
+    def conditions(self) -> dict[str, Posted]:
+        return self._store.memory("conditions").conditions
+
+    @cached_property
+    def _running(self) -> list[Run]:
+        return self._store.runs(runs.c.state == "running", in_plan(self.today))
+
+    @cached_property
+    def _workstations(self) -> dict[str, WorkstationView]:
+        view = read_site_view(self._home)
+        return {each.name: each for each in view.workstations} if view else {}

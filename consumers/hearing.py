@@ -1,0 +1,68 @@
+"""Which of a node's links are up, judging by when each peer was last heard."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from ..broker.links import Links
+from ..schema.envelopes import Envelope, Heartbeat
+from ..schema.views import ProcessView
+
+SILENCE_SECONDS = 6.5  # three heartbeats
+_FIRST_SILENCE_SECONDS = 15.0  # the broker may be starting too
+_LONGEST_TICK_SECONDS = 2.5
+
+
+@dataclass(slots=True)
+class Peer:
+    up: bool | None = None  # unknown at first
+    heard_at: float | None = None  # on the wall clock
+    clock_skew: float = 0.0
+    processes: list[ProcessView] = field(default_factory=list)
+    patience_ends: float = 0.0
+
+
+class Hearing:
+    def __init__(self, links: Links, on_change: Callable[[str, bool], None]) -> None:
+        self._links, self._on_change = links, on_change
+        self._checked: float | None = None
+        self.peers: dict[str, Peer] = {}
+
+    def is_up(self, name: str) -> bool:
+        return name in self.peers and self.peers[name].up is True
+
+    def is_down(self, name: str) -> bool:
+        return name in self.peers and self.peers[name].up is False
+
+    def expect(self, name: str, now: float) -> Peer:
+        if name not in self.peers:
+            self.peers[name] = Peer(patience_ends=now + _FIRST_SILENCE_SECONDS)
+        return self.peers[name]
+
+    def heard(self, envelope: Envelope, wall: float) -> None:
+        name, beat = envelope.sender, envelope.body
+        peer, link = self.peers.get(name), self._links.link(name)
+        if peer is None or link.heard is None:
+            return
+        peer.heard_at, peer.patience_ends = wall, link.heard + SILENCE_SECONDS
+        if isinstance(beat, Heartbeat):
+            peer.processes = beat.processes
+            # One that lay in a queue says nothing about the clock.
+            if beat.pong and link.round_trip is not None and link.round_trip < 1:
+                peer.clock_skew = round(beat.time - wall + link.round_trip / 2, 1)
+        self._set(name, peer, True)
+
+    def check(self, names: Iterable[str], now: float) -> None:
+        # If this node itself stood still, what the others said is still on its way in.
+        deaf = self._checked is not None and now - self._checked > _LONGEST_TICK_SECONDS
+        self._checked = now
+        self.peers = {name: self.expect(name, now) for name in names}
+        for name, peer in self.peers.items():
+            if deaf:
+                peer.patience_ends = max(peer.patience_ends, now + _LONGEST_TICK_SECONDS)
+            elif now > peer.patience_ends:
+                self._set(name, peer, False)
+
+    def _set(self, name: str, peer: Peer, up: bool) -> None:
+        if peer.up is not up:
+            peer.up = up
+            self._on_change(name, up)

@@ -1,0 +1,163 @@
+"""The changes that only the master can make."""
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from ..plan import words
+from ..plan.times import add_days
+from ..schema import requests as r
+from ..schema.definitions import Definitions
+from ..schema.envelopes import Call, Install, Reply
+from ..schema.errors import InvalidError, RefusedError, UnreachableError
+from ..schema.messages import Setup
+from ..schema.packing import decoder, unpack
+from ..schema.patterns import parse_day
+from ..schema.runs import LIMIT, NEED, RunId, condition_key
+from ..schema.views import Applied, Done, Ordered
+from .desk import LATER, Desk, signature
+from .staging import check_reach, planner_for
+
+if TYPE_CHECKING:
+    from .master_node import MasterNode
+
+
+class MasterDesk(Desk):
+    def __init__(self, node: MasterNode) -> None:
+        super().__init__(node.engine, node.store, node.hearing)
+        self._node, self._engine = node, node.engine
+
+    def _change(self, call: Call) -> object:
+        node, request = self._node, call.request
+        if isinstance(request, Install):
+            return self._install(call, request)
+        if not self._plan.state.day:
+            raise RefusedError("no definitions have been applied yet; run `daybreak apply DEFS`")
+        match request:
+            case r.OrderStream():
+                return self._order(call, request)
+            case r.Steer():
+                self._gather(request.runs)
+            case r.SetCondition():
+                return self._set_condition(call, request)
+            case r.StartNewDay():
+                return self._start_new_day(call, request)
+            case r.ConfirmClock():
+                self._engine.confirm_clock()
+                node.newday.look_at_clock(confirmed=True)
+                return self._done(call, "clock.confirmed", "the clock is confirmed")
+            case r.Acknowledge():
+                return self._acknowledge(call, request)
+            case r.SetWorkstation():
+                return self._set_workstation(call, request)
+            case r.Enroll():
+                ticket = node.membership.enroll(request.name, node.ticket_office)
+                message = f"a ticket was made for {request.name}"
+                self._audit(call, "workstation.enrolled", message, peer=request.name)
+                return ticket
+        return super()._change(call)
+
+    def _late_reply(self, call: Call, overdue: bool) -> Reply | None:
+        if not isinstance(call.request, r.StartNewDay):
+            return super()._late_reply(call, overdue)
+        day = self._plan.state.day
+        done = Done(f"the day is now {day}", day)
+        return None if self._node.newday.cycle else Reply.of(done, self._store.event_number)
+
+    def _done(self, call: Call, event: str, message: str, **details: str | int) -> Done:
+        self._audit(call, event, message, **details)
+        return Done(message, self._plan.state.day)
+
+    def _install(self, call: Call, install: Install) -> Applied:
+        node, plan, before = self._node, self._plan, self._plan.setup
+        assert before
+        if install.base != before.version:
+            raise RefusedError(f"version {before.version} was applied meanwhile; apply again")
+        definitions: Definitions = unpack(install.definitions, decoder(Definitions))
+        first, differences = before.version == 0, install.outcome.differences
+        version = before.version + bool(first or differences)
+        site = replace(definitions.site, timezone=definitions.site.timezone or node.timezone)
+        setup = Setup(
+            version, site, node.membership.tree_for(definitions), _capacities(definitions)
+        )
+        kinds = Counter(each.kind for each in differences)
+        summary = ", ".join(f"{count} {kind}" for kind, count in kinds.items()) or "no difference"
+        if version != before.version:
+            reason, packed = install.reason, install.definitions
+            self._store.add_version(version, plan.now, call.user, reason, summary, packed)
+        self._engine.configure(setup)
+        if first:
+            self._engine.begin_first_day()
+        today = first or install.today
+        self._audit(call, "definitions.applied", summary, version=version, today=today)
+        planner = planner_for(definitions, setup)
+        held = node.stager.adopt(planner, today=today, run_missed=install.run_missed)
+        node.newday.look_at_clock()
+        first_day = add_days(plan.state.day, 0 if today else 1)
+        return replace(
+            install.outcome, version=version, applied=True, first_day=first_day, missed=held
+        )
+
+    def _order(self, call: Call, request: r.OrderStream) -> Ordered:
+        ordered = self._node.stager.order(request, f"ordered on hold by {call.user}")
+        message, count = f"ordered {ordered.pattern}", len(ordered.runs)
+        self._audit(call, "stream.ordered", message, day=ordered.day, runs=count)
+        return ordered
+
+    def _gather(self, run_ids: list[str]) -> None:
+        """Have these runs in the plan, be they of a far day or long gone."""
+        days = {RunId.parse(run_id).day for run_id in run_ids if run_id not in self._plan.runs}
+        for day in days:
+            check_reach(day, self._plan.state.day)
+        for day in sorted(days):
+            self._node.stager.reach(day)
+        self._node.history.recall(run_ids)
+        self._engine.bring_back(run_ids)
+
+    def _set_condition(self, call: Call, request: r.SetCondition) -> Done:
+        day, conditions = request.day or self._plan.state.day, self._engine.conditions
+        if day == "any" and request.present:
+            raise InvalidError("a condition is added for one date, or for `none`")
+        day = day if day in ("any", "none") else parse_day(day)
+        key = condition_key(request.name, day)
+        if request.present:
+            done = "added" if conditions.add(key, call.user, **signature(call)) else "already set"
+        else:
+            done = "removed" if conditions.remove(key, **signature(call)) else "not set"
+        return Done(f"condition {words.condition(key)} is {done}", day)
+
+    def _start_new_day(self, call: Call, request: r.StartNewDay) -> object:
+        newday, today = self._node.newday, self._plan.state.day
+        self._audit(call, "newday.requested", "New Day was started by hand")
+        is_current = request.after is None or request.after.isoformat() == today
+        if is_current and not newday.cycle:
+            newday.start(add_days(today, 1))
+        return LATER
+
+    def _acknowledge(self, call: Call, request: r.Acknowledge) -> Done:
+        still_open = self._store.open_alerts()
+        if unknown := [str(number) for number in request.alerts if number not in still_open]:
+            raise RefusedError(f"not an open alert: {words.some(unknown)}; see `daybreak alerts`")
+        numbers = sorted(still_open if request.all else set(request.alerts))
+        self._store.acknowledge(numbers, call.user, self._plan.now)
+        message = f"acknowledged {words.some([str(number) for number in numbers], 20) or 'nothing'}"
+        return self._done(call, "alerts.acknowledged", message, alerts=len(numbers))
+
+    def _set_workstation(self, call: Call, request: r.SetWorkstation) -> Done | UnreachableError:
+        name, membership = request.name, self._node.membership
+        if request.verb == "dead":
+            membership.declare_dead(name)
+            return self._done(call, "workstation.dead", f"{name} is declared dead", peer=name)
+        membership.set_drained(name, request.verb == "drain")
+        state = "drained" if request.verb == "drain" else "resumed"
+        done = self._done(call, f"workstation.{state}", f"{name} is {state}", peer=name)
+        if self._hearing.is_down(name):
+            return UnreachableError(f"{name} does not answer; it is {state} when its link returns")
+        return done
+
+
+def _capacities(definitions: Definitions) -> dict[str, int]:
+    needs = {NEED + name: resource.count for name, resource in definitions.resources.items()}
+    streams = definitions.streams.items()
+    return needs | {LIMIT + name: stream.limit for name, stream in streams if stream.limit}

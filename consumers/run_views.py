@@ -1,0 +1,177 @@
+"""The views of runs: lists, progress, explanations, and what a command would touch."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from ..plan.ordering import Planner
+from ..plan.transitions import unfit
+from ..plan.why import Explainer
+from ..schema import requests as r
+from ..schema.envelopes import ReadAttempt
+from ..schema.errors import InvalidError, RefusedError
+from ..schema.patterns import Pattern
+from ..schema.problems import suggest
+from ..schema.runs import FOREVER, Custody, Run, Status
+from ..schema.views import Explanation, Previewed, Progress, RunView
+from ..store.reading import Reader, matching
+from ..store.tables import runs
+from .facts import StoredFacts
+from .staging import check_reach
+
+_FEW_RUNS = 200
+_RUNNING_SHOWN = 5
+
+
+class RunViews:
+    def __init__(self, store: Reader, planner: Callable[[StoredFacts], Planner | None]) -> None:
+        self._store, self._planner = store, planner
+        self._next_analysis = 0.0
+
+    def listing(self, facts: StoredFacts, request: r.ListRuns) -> list[RunView]:
+        pattern = Pattern.parse(request.pattern)
+        if request.day:
+            pattern = pattern._replace(day=request.day.isoformat())
+        found = self._find(facts, pattern, request.state)
+        if domain := request.domain:
+            tree = facts.setup.tree
+            if domain not in tree.domains:
+                raise InvalidError(
+                    f"there is no domain {domain!r}; {suggest(domain, tree.domains)}"
+                )
+            within = {name for name in tree.workstations if domain in tree.path_of(name)}
+            found = [run for run in found if run.order.workstation in within]
+        return [run_view(facts, run) for run in found]
+
+    def progress(self, facts: StoredFacts, request: r.GetProgress) -> Progress:
+        pattern = Pattern.parse(request.pattern)
+        where = matching(pattern, facts.today)
+        counts: Counter[str] = Counter()
+        troubled = False
+        for state, reason, count in self._store.tally(where):
+            counts[state] += count
+            troubled |= state in ("held", "failed", "skipped") and reason != "branch"
+        if not (counts or self._find(facts, pattern)):
+            raise RefusedError(f"no run matches {request.pattern}; see `daybreak runs`")
+        explainer, problem = Explainer(facts), None
+        if troubled:
+            bad = runs.c.state.in_(("held", "failed", "skipped"))
+            taken = runs.c.reason.is_distinct_from("branch")
+            problem = explainer.problem(self._store.runs(where, bad, taken, limit=1))
+        elif 0 < counts["waiting"] <= _FEW_RUNS or (
+            counts["waiting"] and self._may_analyse(counts)
+        ):
+            began = time.monotonic()
+            facts.know(waiting := self._store.runs(where, runs.c.state == "waiting"))
+            problem = explainer.problem(waiting)
+            self._next_analysis = began + 20 * (time.monotonic() - began)
+        running = []
+        if counts["running"]:
+            running = self._store.runs(where, runs.c.state == "running", limit=_RUNNING_SHOWN)
+        pending = counts["waiting"] or counts["running"] or not counts
+        names = [run.order.id for run in running]
+        verdict = "stuck" if problem else "pending" if pending else "ok"
+        return Progress(verdict, dict(counts), names, problem)  # type: ignore[arg-type]
+
+    def _may_analyse(self, counts: Counter[str]) -> bool:
+        """Reading many waiting runs takes time from the work that is waited for."""
+        return not counts["running"] and time.monotonic() >= self._next_analysis
+
+    def why(self, facts: StoredFacts, request: r.Why) -> Explanation:
+        return Explainer(facts).explain(self.one(facts, request.run))
+
+    def attempt(self, facts: StoredFacts, request: r.ReadOutput) -> tuple[str, ReadAttempt]:
+        """The workstation that has the output, and what to ask of it."""
+        run = self.one(facts, request.run)
+        status = run.status
+        attempt = request.attempt or status.attempts
+        if attempt > status.attempts:
+            raise RefusedError(f"{run.order.id} has no attempt {attempt}; it has {status.attempts}")
+        ended = (
+            attempt < status.attempts or status.state != "running" if attempt else status.finished
+        )
+        read = ReadAttempt(run=run.order.id, attempt=attempt, offset=request.offset, ended=ended)
+        return run.order.workstation, read
+
+    def preview(self, facts: StoredFacts, request: r.Preview) -> Previewed:
+        found = self._find(facts, Pattern.parse(request.pattern))
+        fit, left_out = [], {}
+        for run in found:
+            if why := unfit(request.verb, run.order, run.status):
+                left_out[run.order.id] = why
+            else:
+                fit.append(run)
+        for run in self._downstream(facts, fit) if request.downstream and fit else ():
+            if run.status.state == "running":
+                raise RefusedError(
+                    f"{run.order.id} follows and is running; wait for it, or kill it"
+                )
+            if run.status.finished and not unfit(request.verb, run.order, run.status):
+                fit.append(run)
+        return Previewed([run_view(facts, run) for run in fit], left_out)
+
+    def one(self, facts: StoredFacts, name: str) -> Run:
+        """A run by its id, or a job's newest."""
+        pattern = Pattern.parse(name)
+        if not pattern.is_job:
+            raise InvalidError(f"{name} is not one run; write STREAM/JOB or STREAM/JOB@2027-01-05")
+        if pattern.day:
+            found = self._find(facts, pattern)
+        elif newest := self._store.newest(pattern.stream, pattern.job, through=facts.today):
+            found = self._store.members(str(newest))
+        else:
+            coming = self._store.runs(matching(pattern, None), runs.c.day < FOREVER)
+            found = sorted(coming, key=lambda run: run.order.day)
+        if not found:
+            raise RefusedError(f"there is no run {name}; see `daybreak runs`")
+        return found[0]
+
+    def _find(self, facts: StoredFacts, pattern: Pattern, state: str | None = None) -> list[Run]:
+        where = [matching(pattern, facts.today), *([runs.c.state == state] if state else [])]
+        day = pattern.day
+        if not day or day <= facts.today or day in self._store.memory("staged").staged:
+            return self._store.runs(*where)
+        planner = self._planner(facts)
+        if planner is None:
+            return self._store.runs(*where)
+        check_reach(day, facts.today)
+        foreseen = [Run(order, Status(), Custody()) for order in planner.scheduled(day)]
+        facts.know(foreseen)
+        return [
+            run for run in foreseen if pattern.matches(run.order) and state in (None, "waiting")
+        ]
+
+    def _downstream(self, facts: StoredFacts, first: list[Run]) -> list[Run]:
+        since = min(run.order.day for run in first)
+        successors: dict[str, list[Run]] = {}
+        for run in self._store.runs(runs.c.day.between(since, facts.today)):
+            for each in run.order.predecessors:
+                successors.setdefault(each.target, []).append(run)
+        seen, left, found = {run.order.id for run in first}, list(first), []
+        while left:
+            order = left.pop().order
+            for run in (*successors.pop(order.id, ()), *successors.pop(order.group, ())):
+                if run.order.id not in seen:
+                    seen.add(run.order.id)
+                    found.append(run)
+                    left.append(run)
+        return found
+
+
+def run_view(facts: StoredFacts, run: Run) -> RunView:
+    order, status = run.order, run.status
+    return RunView(
+        order.id,
+        order.stream,
+        order.job,
+        order.day,
+        status.state,
+        status.reason,
+        order.workstation or None,
+        status.attempts,
+        status.exit_code,
+        facts.time(status.started) if status.started else None,
+        facts.time(status.ended) if status.ended else None,
+        run.priority,
+        status.note,
+    )

@@ -1,0 +1,164 @@
+"""Turns the newest definitions into runs: whole days ahead of time, and instances by hand."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from ..plan.master import MasterEngine
+from ..plan.ordering import Planner, missed
+from ..plan.times import add_days
+from ..schema.definitions import Definitions
+from ..schema.errors import InvalidError, RefusedError
+from ..schema.messages import Setup
+from ..schema.requests import OrderStream
+from ..schema.runs import Manual, Order, RunId
+from ..schema.views import Ordered
+from ..store.reading import Reader
+from .history import History
+
+FARTHEST_DAYS = 366
+_MISSED = "its start time had passed when it was applied, so it may have run elsewhere"
+
+
+def planner_for(definitions: Definitions | None, setup: Setup) -> Planner:
+    if definitions is None:
+        raise RefusedError("no definitions have been applied yet; run `daybreak apply DEFS`")
+    return Planner(replace(definitions, site=setup.site), setup.version)
+
+
+def check_reach(day: str, today: str) -> None:
+    if day > add_days(today, FARTHEST_DAYS):
+        raise InvalidError(f"{day} is over {FARTHEST_DAYS} days ahead; use `daybreak forecast`")
+
+
+class Stager:
+    def __init__(self, engine: MasterEngine, store: Reader, history: History) -> None:
+        self._engine, self._plan = engine, engine.plan
+        self._store, self._history = store, history
+        self._staged = engine.plan.memory.staged
+        self._planner: Planner | None = None
+
+    @property
+    def planner(self) -> Planner:
+        setup = self._plan.setup
+        assert setup
+        if self._planner is None:
+            self._planner = planner_for(self._store.definitions(setup.version), setup)
+        return self._planner
+
+    # Whole days.
+
+    def adopt(self, planner: Planner, *, today: bool, run_missed: bool) -> list[str]:
+        """Follow new definitions. Returns the runs held because their start had passed."""
+        self._planner, plan, held = planner, self._plan, []
+        if today:
+            for day, runs in sorted(plan.graph.days.items()):
+                if day < plan.state.day and not all(run.status.begun for run in runs.values()):
+                    self._engine.stage(day, self._orders(day), {}, whole=False)
+            held = self._stage_today(run_missed)
+        # In one turn, since the days wait for each other's runs.
+        for day in sorted({*self._staged, *self._horizon()}):
+            if day > plan.state.day:
+                self._stage(day)
+        self._engine.complete(self._horizon()[-1])
+        return held
+
+    def catch_up(self, previous: str) -> None:
+        """See that today is ordered, and the days that an outage passed over."""
+        plan = self._plan
+        assert plan.setup
+        today = plan.state.day
+        day = max(previous, add_days(today, -plan.setup.site.history_days - 1))
+        while (day := add_days(day, 1)) <= today:
+            if day not in self._staged:
+                self._stage(day)
+        for day in [day for day in self._staged if day <= today]:
+            self._staged.drop(day)
+
+    @property
+    def is_behind(self) -> bool:
+        plan = self._plan
+        return bool(plan.state.day) and (plan.state.through or "") < self._horizon()[-1]
+
+    def stage_next(self) -> None:
+        """One more of the coming days, so that other work gets a turn in between."""
+        day = next(day for day in self._horizon() if day > (self._plan.state.through or ""))
+        self.reach(day)
+        self._engine.complete(day)
+
+    def reach(self, day: str) -> None:
+        """Stage a coming day now, if it is not yet."""
+        today = self._plan.state.day
+        if day > today and day not in self._staged:
+            check_reach(day, today)
+            self._stage(day)
+
+    def _horizon(self) -> list[str]:
+        plan = self._plan
+        assert plan.setup
+        return [add_days(plan.state.day, n + 1) for n in range(plan.setup.site.days_ahead)]
+
+    def _stage(self, day: str) -> None:
+        orders = self._orders(day)
+        self._engine.stage(day, orders, {}, whole=True)
+        self._staged.put(day, self.planner.version)
+        self._plan.emit("day.staged", day=day, runs=len(orders), version=self.planner.version)
+
+    def _stage_today(self, run_missed: bool) -> list[str]:
+        plan = self._plan
+        orders = self._orders(plan.state.day, since=plan.now)
+        late = set() if run_missed else missed(orders, plan.now, self.planner.clock)
+        held = [order.id for order in orders if order.id in late and order.id not in plan.runs]
+        self._engine.stage(plan.state.day, orders, dict.fromkeys(held, _MISSED), whole=True)
+        return [run_id for run_id in held if run_id in plan.runs]
+
+    def _orders(self, day: str, since: float | None = None) -> list[Order]:
+        """The scheduled ones, and again those that were ordered by hand and have not begun."""
+        orders = {order.id: order for order in self.planner.scheduled(day, since)}
+        by_hand = {
+            (order.stream, order.instance, order.manual.job): order.manual
+            for run in self._plan.graph.days.get(day, {}).values()
+            if (order := run.order).manual and not run.status.begun
+        }
+        for (stream, instance, _), manual in by_hand.items():
+            with suppress(InvalidError):  # what is no longer defined stays as it was ordered
+                for order in self._manual(stream, day, instance, manual)[0]:
+                    if (run := self._plan.runs.get(order.id)) and run.order.manual == manual:
+                        orders[order.id] = order
+        return self._history.ground(list(orders.values()), self._is_manual)
+
+    # By hand.
+
+    def order(self, request: OrderStream, note: str) -> Ordered:
+        """`note` explains a hold."""
+        stream, slash, job = request.target.partition("/")
+        manual = Manual(job if slash and job != "*" else None, request.vars, request.now)
+        planner, today = self.planner, self._plan.state.day
+        day = request.day.isoformat() if request.day else today
+        is_scheduled = planner.stream(stream).days is not None
+        self.reach(day)
+        last = self._history.last_instance(stream, manual.job, day)
+        orders, not_due = self._manual(stream, day, last + 1, manual)
+        if last and is_scheduled and not request.again:
+            raise RefusedError(
+                f"{request.target} is already ordered for {day}; "
+                "add --again for another instance, or use `daybreak rerun`"
+            )
+        if not orders:
+            raise RefusedError(f"no job of {stream} is due on {day}; order one as {stream}/JOB")
+        orders = self._history.ground(orders, self._is_manual)
+        run_ids = [order.id for order in orders]
+        self._engine.order(orders, dict.fromkeys(run_ids, note) if request.hold else {})
+        pattern = f"{RunId(stream, manual.job or '*', day)}:{last + 1}"
+        return Ordered(day, pattern, run_ids, not_due)
+
+    def _manual(
+        self, stream: str, day: str, instance: int, manual: Manual
+    ) -> tuple[list[Order], list[str]]:
+        def latest(name: str) -> int:
+            return self._history.last_instance(stream, name.partition("/")[2], day)
+
+        return self.planner.manual(stream, day, instance, manual, self._plan.now, latest)
+
+    def _is_manual(self, stream: str) -> bool:
+        return self.planner.stream(stream).days is None
