@@ -184,7 +184,9 @@ class Action(Definition, frozen=True, kw_only=True, rename={"source": "from", "d
         "Where movers run, by priority. Default: the root domain's manager.",
     ] = ()
     countdown: Annotated[Duration, "How long a request waits that finds the action idle."] = 0.0
-    rate: Annotated[int | None, Form("rate"), Between(1024, 2**40), "The limit for each request."] = None
+    rate: Annotated[
+        int | None, Form("rate"), Between(1024, 2**40), "The limit for each request."
+    ] = None
     mode: Annotated[
         Literal["copy", "move"], "move: delete each source once its copy is verified."
     ] = "copy"

@@ -44,7 +44,7 @@ def assert_last_line_says(text, fragment):
     ("lines", "fragment"),
     [
         ("retires: 1", "unknown key 'retires'; did you mean 'retries'?"),
-        ("xyzzy: 1", "use run, workstation, pool"),
+        ("xyzzy: 1", "use run, transfer, workstation"),
         ("run: a\nrun: b", "'run' is repeated from line 12"),
         ("run:", "run: has no value"),
         ("run: []", "run: is empty"),
