@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 import yaml
@@ -26,6 +27,16 @@ def eventually(condition, seconds=60):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)
     return result
+
+
+def new_day_in(seconds=12 * 3600):
+    """A `site` section. By default no New Day disturbs a test, whenever it runs."""
+    moment = datetime.now(UTC) + timedelta(seconds=seconds)
+    return {"timezone": "UTC", "new_day": f"{moment:%H:%M:%S}"}
+
+
+def days_after(day, days=1):
+    return str(date.fromisoformat(day) + timedelta(days))
 
 
 class Station:
