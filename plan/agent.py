@@ -158,8 +158,8 @@ class AgentEngine(Engine):
         self._plan_roll()
 
     def _confirm(self) -> None:
-        assert self.plan.setup
-        self.plan.send(MASTER, Holding(self.plan.setup.version, self.plan.state.through))
+        if setup := self.plan.setup:  # a first snapshot has its slice ahead of its setup
+            self.plan.send(MASTER, Holding(setup.version, self.plan.state.through))
 
     def _own(self, run_id: str) -> Run | None:
         run = self.plan.runs.get(run_id)
