@@ -33,6 +33,9 @@ class Hearing:
     def is_down(self, name: str) -> bool:
         return name in self.peers and self.peers[name].up is False
 
+    def heard_since(self, name: str, wall: float) -> bool:
+        return name in self.peers and (self.peers[name].heard_at or 0) > wall
+
     def expect(self, name: str, now: float) -> Peer:
         if name not in self.peers:
             self.peers[name] = Peer(patience_ends=now + _FIRST_SILENCE_SECONDS)

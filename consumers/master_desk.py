@@ -27,6 +27,26 @@ class MasterDesk(Desk):
     def __init__(self, node: MasterNode) -> None:
         super().__init__(node.engine, node.store, node.hearing)
         self._node, self._engine = node, node.engine
+        self._listening: list[tuple[Call, str, float]] = []  # for whom, and since when
+
+    def take(self, call: Call) -> None:
+        match call.request:
+            case r.Enroll(name=name) | r.SetWorkstation(name=name, verb="dead") if (
+                self._hearing.is_up(name)
+            ):
+                # These are refused while it runs, and one just stopped still looks as if it did.
+                self._listening.append((call, name, self._plan.now))
+            case _:
+                super().take(call)
+
+    def listen(self) -> None:
+        """Take the calls about a workstation that has since been heard, or has fallen silent."""
+        listening, self._listening = self._listening, []
+        for call, name, since in listening:
+            if self._hearing.is_up(name) and not self._hearing.heard_since(name, since):
+                self._listening.append((call, name, since))
+            else:
+                super().take(call)
 
     def _change(self, call: Call) -> object:
         node, request = self._node, call.request

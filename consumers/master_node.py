@@ -22,6 +22,8 @@ from .staging import Stager
 
 
 class MasterNode(Node[MasterEngine]):
+    desk: MasterDesk
+
     def __init__(
         self,
         site: str,
@@ -68,6 +70,7 @@ class MasterNode(Node[MasterEngine]):
         self.engine.receive(sender, message)
 
     def _after_inputs(self) -> None:
+        self.desk.listen()
         self.newday.advance()
 
     def _clock_jumped(self, seconds: float) -> None:
