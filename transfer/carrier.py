@@ -1,0 +1,268 @@
+"""Performs an action's requests, one at a time, over connections that it keeps."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from ..schema.definitions import Action, Endpoint
+from ..schema.errors import DaybreakError
+from ..schema.locations import locate, parse_path
+from .delivery import Delivery, Result
+from .errors import CancelledError, FileError, TransferError, explain_system_error
+from .folder import Folder, Source
+from .journal import Journal, remove_old_journals
+from .matching import Search
+from .meter import Meter
+from .names import temporary_prefix
+
+TICK_SECONDS = 0.1
+GRACE_SECONDS = 1.0  # for a cancelled request's threads, before they are left to end by themselves
+# Sockets time out after one `stall`. This catches what cannot, such as a hung mount.
+STALLS_UNTIL_HUNG = 10
+
+type Secrets = Callable[[str], bytes]
+type OnProgress = Callable[[int, int, int, int], object]
+
+
+class Sighting(NamedTuple):
+    size: int
+    mtime_ns: int
+
+
+class Carrier:
+    """Its methods block, raise only TransferError, and call back in the caller's own thread.
+
+    `journals` is a private folder that outlives the process.
+    """
+
+    def __init__(self, action: Action, secrets: Secrets, journals: Path) -> None:
+        self.action = action
+        self._secrets = secrets
+        self._journals = journals
+        self._values: dict[str, bytes] = {}
+        self._ends: dict[Endpoint, Source] = {}
+        same_server = action.source.server == action.destination.server
+        inside = locate(action.destination.url).below(locate(action.source.url))
+        self._excluded = inside if same_server else None
+        remove_old_journals(journals)
+
+    def carry(
+        self,
+        path: str,
+        token: str,
+        on_progress: OnProgress = lambda *_: None,
+        cancelled: Callable[[], bool] = lambda: False,
+        *,
+        first: bool = False,
+        literal: bool = False,
+    ) -> list[Result]:
+        """Attempt the request whose id is `token`. It may be attempted again after any failure.
+
+        `on_progress` gets bytes done, bytes in all, files done and files in all. `first` promises
+        that there was no earlier attempt, which saves looking for its leftovers. With `literal`,
+        the path is no glob.
+        """
+        meter, journal = Meter(self.action.rate), Journal(self._journals, token)
+
+        def work() -> list[Result]:
+            wanted = _plain(path)
+            source, destination = self._end(self.action.source), self._destination()
+            delivery = Delivery(self.action, source, destination, meter, journal, token)
+            search = Search(source, meter, self._excluded)
+            # Once `a[1]` has been moved away, it must not turn into a glob that matches `a1`.
+            named = any(f"{each}/".startswith(f"{wanted}/") for each in delivery.receipts)
+            files = search.files(wanted, literal=literal or named)
+            results = delivery.run(files, search.unsafe, resume=not first)
+            if all(result.outcome == "ignored" for result in results):
+                raise FileError(
+                    f"{wanted!r} matches no file in {self.action.source.url}; check the path"
+                )
+            if not first:
+                with suppress(TransferError):
+                    _sweep(destination, wanted, token, journal, meter)
+            if self.action.mode == "copy":
+                journal.remove()
+            return results
+
+        results = self._perform(work, meter, lambda: on_progress(*meter.reading()), cancelled)
+        on_progress(*meter.reading())
+        return results
+
+    def forget(self, token: str) -> None:
+        """Call once a request's success is on record. Until then, a move can repeat its answer."""
+        Journal(self._journals, token).remove()
+
+    def discard(self, path: str, token: str) -> None:
+        """Remove what a request that is given up has left. Delivered files stay."""
+        meter, journal = Meter(), Journal(self._journals, token)
+
+        def work() -> None:
+            with suppress(FileError):  # such a path could leave nothing behind
+                _sweep(self._destination(), _plain(path), token, journal, meter)
+            journal.remove()
+
+        self._perform(work, meter)
+
+    def scan(self, pattern: str) -> dict[str, Sighting]:
+        """The source's files that a request for `pattern` would take."""
+        meter = Meter()
+
+        def work() -> dict[str, Sighting]:
+            search = Search(self._end(self.action.source), meter, self._excluded)
+            return {
+                path: Sighting(entry.size, entry.mtime_ns or 0)
+                for path, entry in search.files(_plain(pattern)).items()
+                if entry.kind == "file"
+            }
+
+        return self._perform(work, meter)
+
+    def close(self) -> None:
+        """Drop the connections. The next request makes new ones."""
+        ends, self._ends = self._ends, {}
+        for end in ends.values():
+            end.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _perform[T](
+        self,
+        work: Callable[[], T],
+        meter: Meter,
+        tick: Callable[[], object] = lambda: None,
+        cancelled: Callable[[], bool] = lambda: False,
+    ) -> T:
+        """Work in another thread, so that this one can leave a blocked call behind."""
+        outcome: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                self._renew_secrets()
+                outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        if cancelled():
+            raise CancelledError
+        threading.Thread(target=run, name="carrier", daemon=True).start()
+        try:
+            while not wait([outcome], TICK_SECONDS).done:
+                tick()
+                if cancelled():
+                    meter.stop.set()
+                    if wait([outcome], GRACE_SECONDS).done and not outcome.exception():
+                        break
+                    raise CancelledError
+                if time.monotonic() - meter.last_beat > STALLS_UNTIL_HUNG * self.action.stall:
+                    raise TransferError("stalled: a disk or a server has stopped answering")
+            return outcome.result()
+        except BaseException as error:
+            meter.stop.set()
+            if not isinstance(error, FileError):
+                self.close()
+            if not isinstance(error, DaybreakError | OSError):
+                raise
+            failure = self._presentable(error)
+        raise failure  # out here it has no context, whose text might hold a secret
+
+    def _presentable(self, error: DaybreakError | OSError) -> TransferError:
+        if isinstance(error, OSError):
+            reason = explain_system_error(error)
+            failure = TransferError(f"cannot keep notes in {self._journals}: {reason}")
+        elif isinstance(error, TransferError):
+            failure = error
+        else:
+            failure = TransferError(str(error), permanent=True)
+        text = str(failure)
+        for value in self._values.values():
+            # A server may repeat what it was sent. An S3 secret has several parts.
+            whole = value.decode(errors="replace").strip()
+            for secret in (whole, *(part for part in whole.split(":") if len(part) > 7)):
+                text = text.replace(secret, "***") if secret else text
+        failure.args = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in text),)
+        failure.__context__ = None
+        return failure
+
+    def _renew_secrets(self) -> None:
+        if any(self._secrets(name) != value for name, value in self._values.items()):
+            self.close()
+            self._values = {}
+
+    def _secret(self, name: str) -> bytes:
+        self._values[name] = value = self._secrets(name)
+        return value
+
+    def _end(self, endpoint: Endpoint) -> Source:
+        if endpoint not in self._ends:
+            self._ends[endpoint] = _adapter(endpoint)(endpoint, self._secret, self.action.stall)
+        end = self._ends[endpoint]
+        end.begin()
+        return end
+
+    def _destination(self) -> Folder:
+        end = self._end(self.action.destination)
+        assert isinstance(end, Folder), "the definitions allow HTTP only as a source"
+        return end
+
+
+def fetch_host_key(url: str, timeout: float = 20) -> str:
+    """What an SFTP server offers as its key, in the form that `host_key` takes. Not verified."""
+    from .ssh import offered_key
+
+    try:
+        location = locate(url)
+    except ValueError as error:
+        raise TransferError(f"the URL {error}", permanent=True) from None
+    if location.scheme != "sftp":
+        raise TransferError("only an sftp:// server has a host key", permanent=True)
+    return offered_key(location, timeout)
+
+
+def _plain(path: str) -> str:
+    try:
+        return parse_path(path)
+    except ValueError as error:
+        raise FileError(str(error)) from None
+
+
+def _sweep(destination: Folder, path: str, token: str, journal: Journal, meter: Meter) -> None:
+    destination.drop_all(journal)
+    if destination.drafts_are_files:
+        destination.begin()
+        prefix = temporary_prefix(token)
+        for leftover in Search(destination, meter).beside(path, lambda n: n.startswith(prefix)):
+            meter.beat()
+            destination.remove(leftover)
+
+
+def _adapter(endpoint: Endpoint) -> Callable[[Endpoint, Secrets, float], Source]:
+    """Imported here, since a protocol's library costs memory and time to start."""
+    match locate(endpoint.url).scheme:
+        case "file":
+            from .local import LocalFolder
+
+            return LocalFolder
+        case "sftp":
+            from .sftp import SftpFolder
+
+            return SftpFolder
+        case "ftp" | "ftps":
+            from .ftp import FtpFolder
+
+            return FtpFolder
+        case "s3":
+            from .s3 import S3Folder
+
+            return S3Folder
+        case _:
+            from .web import WebSource
+
+            return WebSource

@@ -1,0 +1,266 @@
+"""A folder on an SFTP server. Requests are sent ahead, so that no round trip is waited out."""
+
+import asyncio
+import os
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
+from posixpath import dirname, join
+
+import asyncssh
+from asyncssh import SFTPAttrs, SFTPClient, SFTPClientFile, SFTPError, SFTPOpUnsupported
+
+from ..schema.definitions import Endpoint
+from .errors import FileError, FullError, TakenError, TransferError, explain_system_error
+from .folder import BLOCK, NANOSECONDS, UNKNOWN, Blocks, Draft, Entry, Folder, Kind, Sink
+from .pool import Pool
+from .ssh import Ssh
+
+BYTES_AHEAD = 3 * BLOCK
+SAFE_REQUEST = 32_768  # every server takes this much; OpenSSH announces more
+SLOWEST_SYNC = 10 * BLOCK  # bytes a second: a large file's fsync may outlast `stall`
+KINDS: dict[int, Kind] = {
+    asyncssh.FILEXFER_TYPE_REGULAR: "file",
+    asyncssh.FILEXFER_TYPE_DIRECTORY: "folder",
+}
+MISSING = (asyncssh.SFTPNoSuchFile, asyncssh.SFTPNoSuchPath)
+# How servers decline what is optional: setting a time, or an fsync.
+DECLINED = (SFTPOpUnsupported, asyncssh.SFTPPermissionDenied, asyncssh.SFTPFailure)
+
+
+class SftpFolder(Folder):
+    def __init__(self, endpoint: Endpoint, secrets: Callable[[str], bytes], stall: float) -> None:
+        super().__init__(endpoint, secrets, stall)
+        login = self._secret(endpoint.secret), self._secret(endpoint.passphrase)
+        self.pool = Pool(lambda: Ssh(endpoint, self.location, *login, stall))
+        root = self.location.folder
+        self._root = "." + root[2:] if f"{root}/".startswith("/~/") else root
+
+    def remote(self, path: str) -> bytes:
+        return os.fsencode(join(self._root, path) if path else self._root)
+
+    def call[T](self, verb: str, path: str, work: Callable[[SFTPClient], Awaitable[T]]) -> T:
+        with self.trying(verb, path), self.pool.lend() as ssh:
+            return ssh.run(work(ssh.sftp))
+
+    def stat(self, path: str) -> Entry | None:
+        return self.call("look at", path, lambda sftp: _look(sftp, self.remote(path)))
+
+    def entries(self, folder: str) -> dict[str, Entry]:
+        async def collect(sftp: SFTPClient) -> dict[str, Entry]:
+            found = {}
+            with suppress(*MISSING):
+                async with asyncio.timeout(self._stall) as silence:
+                    async for each in sftp.scandir(self.remote(folder)):
+                        silence.reschedule(asyncio.get_running_loop().time() + self._stall)
+                        if each.filename not in (b".", b".."):
+                            found[os.fsdecode(each.filename)] = _entry(each.attrs)
+            return found
+
+        with self.trying("list", folder), self.pool.lend() as ssh:
+            return ssh.loop.run_until_complete(collect(ssh.sftp))
+
+    def read(self, path: str, entry: Entry, offset: int = 0) -> Blocks:
+        with self.trying("read", path), self.pool.lend() as ssh:
+            step = _request_size(ssh.sftp.limits.max_read_len)
+            if entry.size - offset <= step:
+                whole = ssh.run(_read_small(ssh.sftp, self.remote(path), offset, entry.size))
+            else:
+                file = ssh.run(ssh.sftp.open(self.remote(path), "rb", block_size=None))
+                asked: deque[asyncio.Task[bytes]] = deque()
+                for start in range(offset, entry.size, step):
+                    end = min(start + step, entry.size)
+                    asked.append(ssh.loop.create_task(_read_range(file, start, end)))
+                    if len(asked) * step >= BYTES_AHEAD:
+                        yield _result(ssh, asked.popleft())
+                while len(asked) > 1:
+                    yield _result(ssh, asked.popleft())
+                whole = _result(ssh, asked.popleft())
+                ssh.run(file.close())
+        yield whole
+
+    def make_folder(self, folder: str) -> None:
+        async def make(sftp: SFTPClient, remote: bytes) -> None:
+            if not await sftp.isdir(remote):
+                if dirname(remote) not in (remote, b""):
+                    await make(sftp, dirname(remote))
+                try:
+                    await sftp.mkdir(remote)
+                except SFTPError:
+                    if not await sftp.isdir(remote):
+                        raise
+
+        self.call("create", folder, lambda sftp: make(sftp, self.remote(folder)))
+
+    def create(self, draft: Draft, offset: int) -> Sink:
+        return SftpSink(self, draft, offset, self._stall + draft.source.size / SLOWEST_SYNC)
+
+    def remove(self, path: str) -> None:
+        self.call("delete", path, lambda sftp: _remove(sftp, self.remote(path)))
+
+    def sync(self, files: Collection[str], folders: Collection[str]) -> None:
+        async def sync_one(sftp: SFTPClient, path: str) -> None:
+            # OpenSSH opens a folder like a file. Other servers cannot be asked.
+            with suppress(*DECLINED, *MISSING, asyncssh.SFTPFileIsADirectory):
+                async with sftp.open(self.remote(path), "rb") as file:
+                    await file.fsync()
+
+        async def sync_all(sftp: SFTPClient) -> None:
+            await asyncio.gather(*(sync_one(sftp, path) for path in (*files, *folders)))
+
+        self.call("sync", "", sync_all)
+
+    def begin(self) -> None:
+        self.pool.doubt()
+
+    def close(self) -> None:
+        self.pool.close()
+
+    def _explain(self, error: Exception) -> TransferError:
+        if isinstance(error, asyncssh.SFTPNoSpaceOnFilesystem | asyncssh.SFTPQuotaExceeded):
+            return FullError()
+        if isinstance(error, (*MISSING, asyncssh.SFTPPermissionDenied, asyncssh.SFTPBadMessage)):
+            return FileError(error.reason)
+        return explain_system_error(error)
+
+
+class SftpSink(Sink):
+    def __init__(self, folder: SftpFolder, draft: Draft, offset: int, patience: float) -> None:
+        self._folder, self._draft, self._offset, self._patience = folder, draft, offset, patience
+        self._remote = folder.remote(draft.temporary)
+        self._sent: deque[asyncio.Task[int]] = deque()
+        with folder.trying("write", draft.path):
+            self._ssh = folder.pool.take()
+            self._holding = True
+            try:
+                self._file = self._ssh.run(self._open())
+            except BaseException:
+                self.close()
+                raise
+        self._step = _request_size(self._ssh.sftp.limits.max_write_len)
+
+    async def _open(self) -> SFTPClientFile:
+        sftp = self._ssh.sftp
+        if self._offset:
+            return await sftp.open(self._remote, asyncssh.FXF_WRITE, encoding=None, block_size=None)
+        attrs = SFTPAttrs(permissions=self._draft.source.mode & 0o777 | 0o600)
+        try:
+            return await sftp.open(self._remote, "xb", attrs, block_size=None)
+        except SFTPError:
+            # A new file, since the old one may be a link, or still open in a mover thought dead.
+            with suppress(SFTPError):
+                await sftp.remove(self._remote)
+            return await sftp.open(self._remote, "wb", attrs, block_size=None)
+
+    def write(self, data: bytes) -> None:
+        with self._folder.trying("write", self._draft.path):
+            for start in range(0, len(data), self._step):
+                piece = data[start : start + self._step]
+                self._sent.append(self._ssh.loop.create_task(self._write(piece, self._offset)))
+                self._offset += len(piece)
+                if len(self._sent) * self._step >= BYTES_AHEAD:
+                    _result(self._ssh, self._sent.popleft())
+
+    async def _write(self, data: bytes, offset: int) -> int:
+        try:
+            return await self._file.write(data, offset)
+        except asyncssh.SFTPFailure:
+            # All that version 3 of the protocol can say, whatever the cause.
+            with suppress(SFTPError):
+                disk = await self._ssh.sftp.statvfs(dirname(self._remote))
+                if disk.bavail * disk.frsize < BYTES_AHEAD:
+                    raise FullError from None
+            raise TransferError("the server refused data; check its disk and quota") from None
+
+    def finish(self) -> int:
+        with self._folder.trying("write", self._draft.path):
+            while len(self._sent) > 1:
+                _result(self._ssh, self._sent.popleft())
+            size = self._ssh.run(self._finish(), self._patience)
+        self._holding = False
+        self._folder.pool.give(self._ssh, sound=True)
+        return size
+
+    async def _finish(self) -> int:
+        # Requests on one handle take effect in the order that they were sent.
+        await asyncio.gather(*self._sent, self._sync(), self._file.close())
+        _, entry = await asyncio.gather(self._keep_time(), _look(self._ssh.sftp, self._remote))
+        return entry.size if entry else 0
+
+    async def _sync(self) -> None:
+        with suppress(SFTPOpUnsupported):
+            await self._file.fsync()
+
+    async def _keep_time(self) -> None:
+        mtime = self._draft.source.kept_mtime_ns
+        if mtime is not None and 0 <= (seconds := mtime // NANOSECONDS) < 2**32:
+            with suppress(*DECLINED):
+                await self._ssh.sftp.setstat(self._remote, SFTPAttrs(atime=seconds, mtime=seconds))
+
+    def publish(self, *, replace: bool) -> None:
+        target = self._folder.remote(self._draft.path)
+
+        async def rename(sftp: SFTPClient) -> None:
+            if replace:
+                with suppress(SFTPOpUnsupported):
+                    return await sftp.posix_rename(self._remote, target)
+                await _remove(sftp, target)
+            try:
+                return await sftp.rename(self._remote, target)  # which never replaces
+            except SFTPError:
+                if not replace and await _look(sftp, target):
+                    raise TakenError from None
+                raise
+
+        self._folder.call("write", self._draft.path, rename)
+
+    def close(self) -> None:
+        if self._holding:
+            self._holding = False
+            self._folder.pool.give(self._ssh, sound=False)
+
+
+def _result[T](ssh: Ssh, task: asyncio.Task[T]) -> T:
+    return task.result() if task.done() else ssh.run(task)
+
+
+def _request_size(announced: int) -> int:
+    return min(max(announced, SAFE_REQUEST), BLOCK // 4)
+
+
+def _entry(attrs: SFTPAttrs) -> Entry:
+    return Entry(
+        KINDS.get(attrs.type, "other"),
+        UNKNOWN if attrs.size is None else attrs.size,
+        None if attrs.mtime is None else attrs.mtime * NANOSECONDS,
+        mode=attrs.permissions or 0o666,
+    )
+
+
+async def _look(sftp: SFTPClient, remote: bytes) -> Entry | None:
+    with suppress(*MISSING):
+        return _entry(await sftp.lstat(remote))
+    return None
+
+
+async def _remove(sftp: SFTPClient, remote: bytes) -> None:
+    with suppress(*MISSING):
+        await sftp.remove(remote)
+
+
+async def _read_range(file: SFTPClientFile, start: int, end: int) -> bytes:
+    """A server may answer with less than was asked."""
+    data = b""
+    while start + len(data) < end:
+        more: bytes = await file.read(end - start - len(data), start + len(data))
+        if not more:
+            raise FileError("it shrank during the copy; request it again once it is complete")
+        data += more
+    return data
+
+
+async def _read_small(sftp: SFTPClient, remote: bytes, start: int, end: int) -> bytes:
+    if end == UNKNOWN:
+        raise FileError("the server does not tell its size, so no copy could be verified")
+    async with sftp.open(remote, "rb", block_size=None) as file:
+        return await _read_range(file, start, end)
