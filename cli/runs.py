@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from ..schema.requests import ListRuns, ReadOutput, Why
-from ..schema.views import Explanation, Output, RunView
+from ..schema.views import Blocker, Explanation, Output, RunView
 from .client import Client
 from .options import Pattern, day_option, given
 from .terminal import answer, answer_table, duration, moment, say, show_json, write
@@ -58,7 +58,11 @@ def why(run: Run) -> None:
 
 def _explain(it: Explanation) -> Iterator[str]:
     yield it.summary if it.summary.startswith(it.run) else f"{it.run} {it.summary}"
-    yield from _blockers(it, "  ")
+    match it.blockers:
+        case [Blocker(cause=None) as only] if it.summary.endswith(only.text) and not it.as_of:
+            yield from [f"  to go on: {only.fix}"] if only.fix else []  # the summary said the rest
+        case _:
+            yield from _blockers(it, "  ")
     for wait in it.waited:
         yield f"  waited {duration(wait.seconds)}: {wait.what}"
 

@@ -16,7 +16,7 @@ from .facts import StoredFacts
 
 def prepare_install(store: Reader, facts: StoredFacts, request: Apply) -> Install | Applied:
     """What to send the master, or the answer itself if nothing is to change."""
-    if (request.files is None) == (request.version is None):
+    if bool(request.files) == (request.version is not None):
         raise InvalidError("give either `files` or `version`")
     new = (
         read_definitions(request.files)

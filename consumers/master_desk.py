@@ -14,7 +14,7 @@ from ..schema.errors import InvalidError, RefusedError, UnreachableError
 from ..schema.messages import Setup
 from ..schema.packing import decoder, unpack
 from ..schema.patterns import parse_day
-from ..schema.runs import LIMIT, NEED, RunId, condition_key
+from ..schema.runs import ACTION, LIMIT, NEED, RunId, condition_key
 from ..schema.views import Applied, Done, Ordered
 from .desk import LATER, Desk, signature
 from .staging import check_reach, planner_for
@@ -57,6 +57,8 @@ class MasterDesk(Desk):
         match request:
             case r.OrderStream():
                 return self._order(call, request)
+            case r.RequestTransfer():
+                return self._node.stager.request(request, signature(call))
             case r.Steer():
                 self._gather(request.runs)
             case r.SetCondition():
@@ -101,6 +103,10 @@ class MasterDesk(Desk):
         setup = Setup(
             version, site, node.membership.tree_for(definitions), _capacities(definitions)
         )
+        main = (setup.tree.main,)
+        for name, action in definitions.actions.items():
+            setup.actions[name] = replace(action, workstations=action.workstations or main)
+            setup.capacities[ACTION + name] = action.concurrency
         kinds = Counter(each.kind for each in differences)
         summary = ", ".join(f"{count} {kind}" for kind, count in kinds.items()) or "no difference"
         if version != before.version:
@@ -149,6 +155,8 @@ class MasterDesk(Desk):
 
     def _start_new_day(self, call: Call, request: r.StartNewDay) -> object:
         newday, today = self._node.newday, self._plan.state.day
+        if request.after and request.after.isoformat() > today:
+            raise RefusedError(f"{request.after} has not begun, so it cannot end; today is {today}")
         self._audit(call, "newday.requested", "New Day was started by hand")
         is_current = request.after is None or request.after.isoformat() == today
         if is_current and not newday.cycle:

@@ -29,6 +29,7 @@ from .role import run_role
 from .run_views import RunViews
 from .serving import keep_pulse
 from .staging import planner_for
+from .transfer_views import transfers
 
 _ONLY_THE_MASTER = "only the master can do this; give the command at its gateway"
 
@@ -57,7 +58,7 @@ class Service:
                 # In a thread, so that the pulse and the connection outlast a long `apply`.
                 outcome = await asyncio.to_thread(self._serve, call)
                 if isinstance(outcome, Forward):
-                    post.call(outcome.receiver, outcome.box, replace(call, request=outcome.request))
+                    post.tell(outcome.receiver, outcome.box, replace(call, request=outcome.request))
                 else:
                     post.answer(call, outcome)
             delivery.ack()
@@ -92,6 +93,8 @@ class Service:
                 return self._runs.preview(facts, request)
             case r.ReadOutput():
                 return self._output(facts, request)
+            case r.ListTransfers():
+                return transfers(store, facts, request)
             case r.ListAlerts():
                 return site_views.alerts(store, facts, request)
             case r.GetRoute():
@@ -131,6 +134,7 @@ class Service:
             pattern = Pattern.parse(run_id)
             if not (pattern.is_job and pattern.day):
                 raise InvalidError(f"{run_id} is not a run's id; write it as STREAM/JOB@2027-01-05")
+        request.runs = [run_id.removesuffix(":1") for run_id in request.runs]
         if not self._master:
             tree, me = facts.setup.tree, self._post.workstation
             for run in self._store.runs_by_id(request.runs):

@@ -46,6 +46,12 @@ class Preview(Request, kw_only=True):
     downstream: bool = False
 
 
+class ListTransfers(Request, kw_only=True):
+    action: str | None = None
+    first: str | None = None  # a request's id: only it and those made with it, `limit` in all
+    limit: Count = 1000  # of those that have ended
+
+
 class ListVersions(Request, kw_only=True):
     pass
 
@@ -95,9 +101,15 @@ class OrderStream(Change, kw_only=True):
     again: bool = False
 
 
+class RequestTransfer(Change, kw_only=True):
+    action: Name
+    paths: Annotated[list[str], Meta(min_length=1, max_length=100_000)]
+    priority: Priority = 50
+
+
 class Steer(Change, kw_only=True):
     verb: Verb
-    runs: list[str]  # run ids, from a Preview
+    runs: Annotated[list[str], Meta(min_length=1)]  # run ids, from a Preview
     priority: Priority | None = None
 
 
