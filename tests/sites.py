@@ -13,6 +13,7 @@ import yaml
 
 from daybreak.cli.client import Client
 from daybreak.host.home import Home
+from daybreak.host.roster import end_processes
 from daybreak.host.status import read_status
 from daybreak.schema.requests import ListRuns
 from daybreak.schema.views import RunView
@@ -53,6 +54,7 @@ class Station:
         return self
 
     def __exit__(self, *_):
+        end_processes(self.home, gently=False)  # a gentle stop gives the broker three seconds
         self.cli("down", "--kill", code=None)
 
     # Commands.
