@@ -1,0 +1,30 @@
+"""The demo, as `./run demo` starts it."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+DEMO = Path(__file__).parents[1] / "examples" / "demo" / "demo.py"
+
+
+def test_the_demo_runs_its_batch_and_leaves_nothing(tmp_path):
+    # A real site's settings, which the demo must leave alone.
+    env = os.environ | {"TMPDIR": str(tmp_path), "DAYBREAK_URL": "not a gateway"}
+    done = subprocess.run([sys.executable, DEMO], capture_output=True, text=True, input="", env=env)
+    assert (done.returncode, done.stderr) == (0, "")
+
+    board = re.findall(r"night/([\w-]+)@\S+ +(\w+) +\w+ +(\d)", done.stdout)
+    assert len(board) == 8
+    assert all(
+        (state, tries) == ("ok", "2" if job == "rates" else "1") for job, state, tries in board
+    )
+    story = ("Pulling", "sum-tokyo +ok", "Plugging", "report +ok", r"total +[\d,]{9}")
+    assert re.search(".*".join(story), done.stdout, re.DOTALL)
+
+    assert not any(tmp_path.iterdir())
+    for process in psutil.process_iter(["cmdline", "cwd"]):
+        assert str(tmp_path) not in str(process.info)
