@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from ..host.home import Home
 from ..host.keys import load_key
-from ..schema.envelopes import Answer, Call, Envelope, Reply
+from ..schema.envelopes import Answer, AnyBody, Call, Envelope, Reply
 from ..schema.tree import Tree
 from . import topology
 from .address import broker_address
@@ -53,12 +53,11 @@ class Post:
             return self.session.publish(topology.mail_key(tree, receiver), sealed, to=key)
         return self.session.publish(key, sealed, durable=box in ("link", "commands"))
 
-    def call(self, receiver: str, box: Box, call: Call) -> bool:
-        return self.send(Envelope(self.identity.site, self.workstation, receiver, call), box)
+    def tell(self, receiver: str, box: Box, body: AnyBody) -> bool:
+        return self.send(Envelope(self.identity.site, self.workstation, receiver, body), box)
 
     def answer(self, call: Call, reply: Reply) -> None:
-        answer = Answer(call.id, reply)
-        self.send(Envelope(self.identity.site, self.workstation, call.reply_to, answer), "replies")
+        self.tell(call.reply_to, "replies", Answer(call.id, reply))
 
     def own_call(self, delivery: Delivery) -> Call | None:
         """The call in a delivery, if a process of this very workstation made it."""

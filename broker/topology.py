@@ -6,11 +6,12 @@ this very domain: then it is for no one, and goes to the dead queue.
 """
 
 import re
-from typing import Literal
 
+from ..schema import movers
+from ..schema.definitions import Action
 from ..schema.tree import MASTER, Tree
 
-type Box = Literal["link", "calls", "commands", "services", "replies"]
+type Box = str  # link, calls, commands, services, replies, or one of the two below
 type Declaration = tuple[str, ...]  # a kind, then its names
 
 _HERE = "="  # ends the path in a key; no domain can have this name
@@ -41,6 +42,15 @@ class Names:
         return f"{self._prefix}.up.{'.'.join(path)}"
 
 
+def offers_box(action: str) -> Box:
+    """Its owner's, though all of the action's movers compete there."""
+    return f"offers.{action}"
+
+
+def mover_box(action: str, position: int) -> Box:
+    return f"mover.{action}.{position}"
+
+
 def key(tree: Tree | None, receiver: str, box: Box) -> str:
     """With no path, a key finds only the sender's own domain, or the master at the top."""
     path = tree.path_of(receiver) if tree and receiver in tree.workstations else []
@@ -52,7 +62,7 @@ def mail_key(tree: Tree, receiver: str) -> str:
     return ".".join([*path, _HERE, "@mail", tree.workstations[receiver].mailman])
 
 
-def declarations(names: Names, tree: Tree) -> list[Declaration]:
+def declarations(names: Names, tree: Tree, actions: dict[str, Action]) -> list[Declaration]:
     """All that must exist at the broker, each thing before its bindings."""
     root = names.exchange([tree.root])
     wanted: list[Declaration] = [("calls", names.dead)]
@@ -78,6 +88,12 @@ def declarations(names: Names, tree: Tree) -> list[Declaration]:
     for domain, mailman in tree.mailmen():
         queue, exchange = names.mail(domain, mailman), names.exchange(tree.path(domain))
         wanted += [("quorum", queue), ("deliver", exchange, queue, f"#.{_HERE}.@mail.{mailman}")]
+    for name, action in actions.items():
+        owned = [(action.workstations[0], offers_box(name))]
+        for position in movers.positions(action):
+            owned.append((movers.workstation_of(action, position), mover_box(name, position)))
+        for receiver, each in owned:
+            wanted += _box(names, names.exchange(tree.path_of(receiver)), receiver, each)
     return wanted
 
 
@@ -103,10 +119,17 @@ def mail_duties(names: Names, tree: Tree, workstation: str) -> dict[str, dict[st
     return duties
 
 
-def permissions(names: Names, tree: Tree, workstation: str) -> dict[str, str]:
+def permissions(
+    names: Names, tree: Tree, actions: dict[str, Action], workstation: str
+) -> dict[str, str]:
     """A workstation writes only to its own exchange and reads only its own queues."""
     mail = [queue for each in mail_duties(names, tree, workstation).values() for queue in each]
-    own = re.escape(names.queue(workstation, "link").removesuffix("link")) + "[a-z]+"
+    own = re.escape(names.queue(workstation, "link").removesuffix("link")) + ".+"
+    mail += [
+        names.queue(action.workstations[0], offers_box(name))
+        for name, action in actions.items()
+        if workstation in action.workstations
+    ]
     return {
         "configure": "^$",
         "write": f"^{re.escape(names.entry(workstation))}$",

@@ -37,6 +37,7 @@ COMMANDS = {
     **_entries("Watching", "runs", "runs why log"),
     **_entries("Watching", "waiting", "wait"),
     **_entries("Watching", "alerts", changes="alerts"),
+    **_entries("Transfers", "transfers", "transfers host-key", "transfer"),
     **_entries("Steering", "ordering", changes="order condition"),
     **_entries(
         "Steering", "steering", changes="hold release confirm kill cancel priority rerun set-ok"

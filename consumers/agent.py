@@ -13,17 +13,28 @@ from ..host.pulse import Pulse
 from ..host.status import local_processes
 from ..plan.plan import Effects
 from ..plan.times import add_days
-from ..publishers.files import FileWatch
-from ..schema.envelopes import Call, Envelope, Heartbeat, ReadAttempt, Reply, Shadowed
+from ..schema.envelopes import (
+    Call,
+    Carrying,
+    Envelope,
+    Heartbeat,
+    Launch,
+    ReadAttempt,
+    Reply,
+    Shadowed,
+)
 from ..schema.errors import RefusedError
 from ..schema.tree import MASTER
 from ..schema.views import ProcessView, SiteView
 from ..store.database import open_store
 from ..store.writing import Store
 from .agent_node import CATCH_UP_SECONDS, AgentNode
+from .crew import CrewList
 from .loop import Loop
+from .offering import Offering
 from .role import run_role
 from .siteview import site_view
+from .watching import Watching
 
 _HEARTBEAT_SECONDS = 5
 # By then the broker has dropped a connection of this agent's own that a cut left half open.
@@ -44,7 +55,9 @@ class Agent(Loop[AgentNode]):
         super().__init__(home, pulse, post, node)
         engine = node.engine
         self._jobs = Jobs(home, lambda end: self.push(partial(engine.attempt_ended, end)))
-        self._files = FileWatch(lambda run: self.push(partial(engine.file_settled, run)))
+        self._watching = Watching(home, engine, self.push, self.complain)
+        self._crew = CrewList(home, post, node.plan, time.monotonic())
+        self._offering = Offering(home, post, engine, self._crew)
         self._lock = self.consumer("calls", exclusive=True)
         self._commands = self.consumer("commands")
         self._commands.wanted = False
@@ -55,6 +68,9 @@ class Agent(Loop[AgentNode]):
         self._purged_on = ""
         self.push(partial(node.catch_up, CATCH_UP_SECONDS if leads else _OWN_BROKER_SECONDS))
         for run in engine.resume():
+            if run.order.spec.transfer:
+                self._offering.start(run, time.monotonic())
+                continue
             # After a reboot the claim on the attempt may be lost, so its absence proves nothing.
             sure = run.custody.boot == boot and not run.status.stopping
             (self._jobs.start if sure else self._jobs.recover)(run.order, run.status.attempts)
@@ -62,20 +78,22 @@ class Agent(Loop[AgentNode]):
                 self._jobs.stop(run.order.id, run.status.attempts)
 
     async def serve(self) -> None:
-        await self.run(self._files.run())
+        await self.run(self._watching.run())
 
     def _committed(self, effects: Effects) -> None:
         plan = self.node.plan
         self.post.tree = plan.setup.tree if plan.setup else None
         for run in effects.starts:
-            self._jobs.start(run.order, run.status.attempts)
+            if run.order.spec.transfer:
+                self._offering.start(run, self.node.monotonic)
+            else:
+                self._jobs.start(run.order, run.status.attempts)
         for run in effects.stops:
             self._jobs.stop(run.order.id, run.status.attempts)
-        for run_id, waiting in effects.watches.items():
-            if waiting and (pattern := waiting.order.spec.wait_for_file):
-                self._files.watch(run_id, pattern, waiting.order.spec.settle)
-            else:
-                self._files.unwatch(run_id)
+        self._watching.follow(effects)
+        self._watching.follow_actions()
+        self._offering.send(self.node.monotonic)
+        self._crew.update(self.node.monotonic)
 
     def _connected(self) -> None:
         super()._connected()
@@ -84,6 +102,7 @@ class Agent(Loop[AgentNode]):
     def _tick(self) -> None:
         super()._tick()
         self._watch_lock()
+        self._offering.tick(self.node.monotonic)
         plan = self.node.plan
         own = plan.setup and plan.setup.tree.workstations.get(plan.me)
         if own and own.gateway and self.node.leads:
@@ -114,7 +133,7 @@ class Agent(Loop[AgentNode]):
                 "or enroll this machine under a name of its own"
             )
         elif seconds > _SHADOWED_SECONDS - 1:
-            post.send(Envelope(post.identity.site, post.workstation, MASTER, Shadowed()), "calls")
+            post.tell(MASTER, "calls", Shadowed())
 
     def _may_publish(self) -> bool:
         return not self._lock.excluded
@@ -152,6 +171,16 @@ class Agent(Loop[AgentNode]):
             super()._refused(error)
 
     def _take_other(self, envelope: Envelope) -> None:
+        body, setup = envelope.body, self.node.plan.setup
+        if isinstance(body, Carrying):
+            self._offering.take(envelope.sender, body, self.node.monotonic)
+        elif isinstance(body, Launch) and setup and (action := setup.actions.get(body.action)):
+            if envelope.sender == action.workstations[0]:
+                self._crew.lease(body, self.node.monotonic, remote=True)
+        else:
+            self._read_output(envelope)
+
+    def _read_output(self, envelope: Envelope) -> None:
         call, tree = envelope.body, self.post.tree
         if not (tree and isinstance(call, Call) and isinstance(call.request, ReadAttempt)):
             return

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from loguru import logger
 
+from ..host.bell import Bell
 from ..host.home import Home, write_private
 from ..host.logs import literal_path
 from ..host.pulse import Pulse
@@ -74,22 +75,13 @@ def _line(number: int, event: Event, zone: tzinfo) -> bytes:
 
 async def main(home: Home, pulse: Pulse, name: str) -> None:
     log = EventLog(home, await wait_for_store(home, pulse))
-    with suppress(FileExistsError):
-        os.mkfifo(home.log_bell, 0o600)
-    bell, rung = os.open(home.log_bell, os.O_RDWR | os.O_NONBLOCK), asyncio.Event()
-    loop = asyncio.get_running_loop()
+    bell = Bell(home.log_bell)
     while True:
         pulse.beat()
-        with suppress(BlockingIOError):
-            os.read(bell, 65536)
         if log.write_more():
             await asyncio.sleep(_GATHER_SECONDS)
-            continue
-        rung.clear()
-        loop.add_reader(bell, rung.set)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(rung.wait(), _IDLE_SECONDS)
-        loop.remove_reader(bell)
+        else:
+            bell.wait(_IDLE_SECONDS)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import os
 import time
 from collections import deque
 from collections.abc import Coroutine
@@ -18,6 +17,7 @@ from ..broker.sealing import SealError, unseal
 from ..broker.session import Consumer, Delivery
 from ..broker.topology import Box
 from ..host import notices
+from ..host.bell import ring
 from ..host.home import Home, write_private
 from ..host.pulse import Pulse
 from ..plan.plan import Effects
@@ -157,7 +157,7 @@ class Loop[N: Node[Any]]:
             self._taken_notices.pop().unlink(missing_ok=True)
         if node.store.event_number != self._rung:
             self._rung = node.store.event_number
-            _ring(self.home.log_bell)
+            ring(self.home.log_bell)
         if node.view_changed and node.leads:
             node.view_changed = False
             if (view := self._site_view()) != self._view:
@@ -230,12 +230,3 @@ class Loop[N: Node[Any]]:
 
     def _site_view(self) -> SiteView:
         raise NotImplementedError
-
-
-def _ring(bell: Path) -> None:
-    with suppress(OSError):  # no logger listens, or it has been rung enough
-        pipe = os.open(bell, os.O_WRONLY | os.O_NONBLOCK)
-        try:
-            os.write(pipe, b".")
-        finally:
-            os.close(pipe)

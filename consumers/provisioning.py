@@ -64,7 +64,7 @@ class Provisioner:
 
     async def _declare(self, connection: AmqpConnection) -> None:
         tree = self._memory.setup[ONLY].tree
-        wanted = topology.declarations(self._post.names, tree)
+        wanted = topology.declarations(self._post.names, tree, self._memory.setup[ONLY].actions)
         new = [each for each in wanted if each not in self._made]
         known = {tuple(each) for each in self._memory.declared.values() if each[0] != _USER}
         stale = (known | self._made).difference(wanted)
@@ -82,8 +82,9 @@ class Provisioner:
 
     async def _admit(self) -> None:
         names, tree = self._post.names, self._memory.setup[ONLY].tree
+        actions = self._memory.setup[ONLY].actions
         wanted = {
-            name: (account.password_hash, topology.permissions(names, tree, name))
+            name: (account.password_hash, topology.permissions(names, tree, actions, name))
             for name, account in self._memory.accounts.items()
         }
         known = {each[1] for each in self._memory.declared.values() if each[0] == _USER}

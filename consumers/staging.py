@@ -7,11 +7,16 @@ from msgspec.structs import replace
 from ..plan.master import MasterEngine
 from ..plan.ordering import Planner, missed
 from ..plan.times import add_days
-from ..schema.definitions import Definitions
+from ..plan.transfers import request_order
+from ..schema.definitions import Definitions, Transfer
 from ..schema.errors import InvalidError, RefusedError
+from ..schema.events import Detail
+from ..schema.locations import parse_path
+from ..schema.memory import ONLY
 from ..schema.messages import Setup
-from ..schema.requests import OrderStream
-from ..schema.runs import Manual, Order, RunId
+from ..schema.problems import suggest
+from ..schema.requests import OrderStream, RequestTransfer
+from ..schema.runs import REQUESTS, Manual, Order, RunId
 from ..schema.views import Ordered
 from ..store.reading import Reader
 from .history import History
@@ -118,7 +123,7 @@ class Stager:
         by_hand = {
             (order.stream, order.instance, order.manual.job): order.manual
             for run in self._plan.graph.days.get(day, {}).values()
-            if (order := run.order).manual and not run.status.begun
+            if (order := run.order).manual and not (run.status.begun or order.is_request)
         }
         for (stream, instance, _), manual in by_hand.items():
             with suppress(InvalidError):  # what is no longer defined stays as it was ordered
@@ -151,6 +156,32 @@ class Stager:
         self._engine.order(orders, dict.fromkeys(run_ids, note) if request.hold else {})
         pattern = f"{RunId(stream, manual.job or '*', day)}:{last + 1}"
         return Ordered(day, pattern, run_ids, not_due)
+
+    def request(self, request: RequestTransfer, details: dict[str, Detail]) -> list[str]:
+        """One transfer request for each path. `details` go into their events."""
+        plan, setup = self._plan, self._plan.setup
+        assert setup
+        if not (action := setup.actions.get(request.action)):
+            fix = suggest(request.action, setup.actions, "add it to `actions`")
+            raise InvalidError(f"there is no action {request.action!r}; {fix}")
+        try:
+            wanted = [Transfer(action=request.action, path=parse_path(it)) for it in request.paths]
+        except ValueError as error:
+            raise InvalidError(str(error)) from None
+        last, owner = plan.memory.requests.get(ONLY, 0), action.workstations[0]
+        orders = []
+        for transfer in wanted:
+            last += 1
+            # A restored store's count is behind what the agents have told it since.
+            while str(RunId(REQUESTS + request.action, str(last), plan.state.day)) in plan.runs:
+                last += 1
+            day, version = plan.state.day, setup.version
+            orders.append(request_order(str(last), day, transfer, owner, version, request.priority))
+        plan.memory.requests.put(ONLY, last)
+        self._engine.order(orders, {})
+        for order in orders:
+            plan.emit_about(plan.runs[order.id], "transfer.requested", **details)
+        return [order.id for order in orders]
 
     def _manual(
         self, stream: str, day: str, instance: int, manual: Manual

@@ -13,11 +13,12 @@ from loguru import logger
 from msgspec.structs import replace
 
 from ..broker.address import has_private_broker
-from ..host.home import Home
+from ..host.bell import Bell
+from ..host.home import Home, file_stamp
 from ..host.logs import start_diagnostics
 from ..host.roster import Entry, end_processes, write_roster
 from ..host.settings import load_settings
-from ..host.status import read_site_view
+from ..host.status import read_crew, read_site_view
 from ..schema.errors import DaybreakError
 from ..schema.views import Duties
 from .children import Broker, Child, announce
@@ -51,7 +52,7 @@ class Supervisor:
         settings = load_settings(home)
         self._broker = Broker(home, settings) if has_private_broker(home, settings) else None
         self._roles: dict[tuple[str, str], Child] = {}
-        self._view_stamp: tuple[int, int] | None = None
+        self._view_stamp: object = None
         self._recorded: list[Entry] = []
         self._stop_reason: str | None = None
 
@@ -59,13 +60,13 @@ class Supervisor:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
         announce(self._home, "process.started", role="supervisor", message="daybreak started")
-        last = time.monotonic()
+        last, bell = time.monotonic(), Bell(self._home.supervisor_bell)
         while not self._stop_reason:
             now = time.monotonic()
             self._step(min(now - last, _LONGEST_STEP_SECONDS))
             last = now
             booting = self._broker and self._broker.booting
-            time.sleep(_BOOT_STEP_SECONDS if booting else _STEP_SECONDS)
+            bell.wait(_BOOT_STEP_SECONDS if booting else _STEP_SECONDS)
             if self._launcher and os.getppid() != self._launcher:
                 self._stop_reason = "`daybreak up` had ended"
         message = f"daybreak stopped, as {self._stop_reason}"
@@ -87,11 +88,7 @@ class Supervisor:
         self._record()
 
     def _follow_duties(self) -> None:
-        try:
-            file = self._home.site_view.stat()
-            stamp = file.st_ino, file.st_mtime_ns
-        except OSError:
-            stamp = None
+        stamp = file_stamp(self._home.site_view), file_stamp(self._home.crew)
         if self._roles and stamp == self._view_stamp:
             return
         self._view_stamp = stamp
@@ -99,6 +96,7 @@ class Supervisor:
         if self._roles and site is None:
             return
         wanted = wanted_roles(self._master, site.duties if site else None)
+        wanted += [("mover", name) for name in read_crew(self._home).processes]
         for key in self._roles.keys() - wanted:
             logger.info("{} is no longer needed", self._roles[key].label)
             self._roles[key].dismiss()

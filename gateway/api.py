@@ -24,6 +24,7 @@ VIEWS: dict[str, type[r.Request]] = {
     "why": r.Why,
     "output": r.ReadOutput,
     "preview": r.Preview,
+    "transfers": r.ListTransfers,
     "versions": r.ListVersions,
     "conditions": r.ListConditions,
     "alerts": r.ListAlerts,
@@ -34,6 +35,7 @@ VIEWS: dict[str, type[r.Request]] = {
 CHANGES: dict[str, type[r.Change]] = {
     "apply": r.Apply,
     "order": r.OrderStream,
+    "transfers": r.RequestTransfer,
     "steer": r.Steer,
     "conditions": r.SetCondition,
     "newday": r.StartNewDay,

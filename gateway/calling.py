@@ -51,7 +51,7 @@ class Caller:
     async def _send_until(self, call: Call, answer: asyncio.Future[Reply], pause: float) -> None:
         post = self._post
         while not answer.done():
-            sent = post.session.ready and post.call(post.workstation, "services", call)
+            sent = post.session.ready and post.tell(post.workstation, "services", call)
             await asyncio.wait([answer], timeout=pause if sent else _UNSENT_SECONDS)
             pause *= 1.5 if sent else 1
 

@@ -33,6 +33,7 @@ class Home:
         self.secrets = path / "secrets"
         self.output = path / "output"
         self.attempts = path / "attempts"
+        self.journals = path / "journals"
         self.notices = path / "notices"
         self.logs = path / "logs"
         self.event_log = self.logs / "daybreak.jsonl"
@@ -40,6 +41,8 @@ class Home:
         self.site_view = self.run / "site.json"
         self.gateway_url = self.run / "gateway.url"
         self.log_position = self.run / "log.position"
+        self.crew = self.run / "movers.json"
+        self.supervisor_bell = self.run / "supervisor.bell"
         self.log_bell = self.run / "log.bell"
 
     def create(self) -> None:
@@ -54,6 +57,15 @@ class Home:
     def leading_store(self) -> Path:
         """The store that this home's views and log read."""
         return self.master_store if self.identity().master else self.agent_store
+
+
+def file_stamp(path: Path) -> tuple[int, int] | None:
+    """Changes whenever `write_private` replaces the file."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
 
 
 def write_private(path: Path, data: bytes, *, durable: bool = True) -> None:

@@ -21,7 +21,7 @@ from .attempts import (
 )
 from .home import Home
 from .launcher import Launcher, explain
-from .output import append_note, search_output
+from .output import append_note, output_patterns, search_output
 
 __all__ = ["Jobs", "boot_id"]
 
@@ -212,8 +212,7 @@ class Jobs:
 
     def _end(self, it: _Attempt, end: AttemptEnd) -> None:
         it.over = True
-        rules = enumerate(it.order.spec.rules)
-        patterns = {n: rule.when.output for n, rule in rules if rule.when.output is not None}
+        patterns = output_patterns(it.order)
         if patterns and not end.trouble:
             search = self._loop.create_task(self._search(end, patterns))
             self._searches.add(search)

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from ..schema.envelopes import ReadAttempt
+from ..schema.runs import Order
 from ..schema.views import Output
 from .attempts import attempt_path, open_appending
 from .home import Home, write_private
@@ -24,8 +25,12 @@ def keep_masks(output: str, secrets: list[bytes]) -> None:
 
 
 def append_note(home: Home, run_id: str, attempt: int, note: str) -> None:
+    write_output(home, run_id, attempt, f"daybreak: {note}\n".encode(errors="replace"))
+
+
+def write_output(home: Home, run_id: str, attempt: int, data: bytes) -> None:
     with open(open_appending(attempt_path(home.output, run_id, attempt)), "wb") as file:
-        file.write(f"daybreak: {note}\n".encode(errors="replace"))
+        file.write(data)
 
 
 def read_output(
@@ -98,6 +103,12 @@ def _spans(window: bytes, secret: bytes) -> Iterator[tuple[int, int]]:
     at = -1
     while (at := window.find(secret, at + 1)) >= 0:
         yield at, at + len(secret)
+
+
+def output_patterns(order: Order) -> dict[int, str]:
+    """What its rules look for, by their positions."""
+    rules = enumerate(order.spec.rules)
+    return {n: rule.when.output for n, rule in rules if rule.when.output is not None}
 
 
 def search_output(

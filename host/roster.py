@@ -22,7 +22,16 @@ BROKER_MARK = "DAYBREAK_BROKER_OF"
 
 _MODULES = {"gateway": "daybreak.gateway.server"} | {
     role: f"daybreak.consumers.{role}"
-    for role in ("supervisor", "master", "agent", "logger", "watchdog", "service", "mailman")
+    for role in (
+        "supervisor",
+        "master",
+        "agent",
+        "logger",
+        "watchdog",
+        "service",
+        "mailman",
+        "mover",
+    )
 }
 _ROLES = {module: role for role, module in _MODULES.items()}
 

@@ -3,6 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
+from ..schema.movers import Crew
 from ..schema.views import ProcessView, SiteView, StatusView
 from .home import Home
 from .pulse import last_beat
@@ -16,6 +17,13 @@ def read_site_view(home: Home) -> SiteView | None:
         return msgspec.json.decode(home.site_view.read_bytes(), type=SiteView)
     except OSError, msgspec.DecodeError:  # not written yet, or cut short by a power failure
         return None
+
+
+def read_crew(home: Home) -> Crew:
+    try:
+        return msgspec.json.decode(home.crew.read_bytes(), type=Crew)
+    except OSError, msgspec.DecodeError:
+        return Crew()
 
 
 def log_position(home: Home) -> tuple[int, float]:

@@ -1,6 +1,9 @@
 """An agent's engine: it owns its workstation's runs and keeps copies of those it needs."""
 
-from ..schema.memory import ONLY, Memory
+from collections.abc import Container
+
+from ..schema.definitions import Transfer
+from ..schema.memory import ONLY, Memory, Seen
 from ..schema.messages import (
     ClockConfirmed,
     Command,
@@ -18,15 +21,18 @@ from ..schema.messages import (
     Report,
     Setup,
     Slice,
+    Watched,
     Yielded,
 )
-from ..schema.runs import AttemptEnd, Custody, Run, Status
+from ..schema.runs import AttemptEnd, Custody, Order, Run, Status
 from ..schema.tree import MASTER
-from . import tracker
+from . import tracker, transfers
 from .engine import Engine
 from .plan import Effects, Plan
 from .selector import Selector
 from .times import add_days
+
+_SEEN_DAYS = 90
 
 
 class AgentEngine(Engine):
@@ -39,6 +45,9 @@ class AgentEngine(Engine):
         self._overseers: list[str] = []
         self._roll_at = float("inf")
         self._master_day = ""
+        self._watched: list[Order] = []  # made in this turn
+        self._last_name = 0
+        self._forgot_on: dict[str, str] = {}
         if plan.setup:
             self._configure(plan.setup)
 
@@ -61,6 +70,35 @@ class AgentEngine(Engine):
     def file_settled(self, run_id: str) -> None:
         if run := self._own(run_id):
             self._selector.file_settled(run)
+
+    def files_settled(
+        self, action: str, files: dict[str, tuple[int, int]], present: Container[str]
+    ) -> None:
+        """Request each of a watch's files, once for each size and time."""
+        plan, seen = self.plan, self.plan.memory.watched
+        if not (plan.setup and plan.state.day and transfers.own_action(plan, action)):
+            return
+        if self._forgot_on.get(action) != plan.state.day:
+            # Not at once: a share that is away for a night must not have its files sent again.
+            self._forgot_on[action], old = plan.state.day, add_days(plan.state.day, -_SEEN_DAYS)
+            for key in [key for key, each in seen.items() if each.day < old]:
+                name, _, path = key.partition(" ")
+                if name == action and path not in present:
+                    seen.drop(key)
+        for path, (size, mtime) in files.items():
+            known = seen.get(key := f"{action} {path}")
+            if known and (known.size, known.mtime) == (size, mtime):
+                continue
+            seen.put(key, Seen(size, mtime, plan.state.day))
+            # By the clock, so that a re-installed agent does not use a name again.
+            self._last_name = max(self._last_name + 1, int(plan.now * 1e6))
+            name, day = f"{transfers.WATCHED}{self._last_name:x}", plan.state.day
+            transfer = Transfer(action=action, path=path)
+            order = transfers.request_order(name, day, transfer, plan.me, plan.setup.version)
+            plan.add(run := Run(order, Status(since=plan.now), Custody()))
+            self.owner.adopt(run)
+            plan.emit_about(run, "transfer.requested")
+            self._watched.append(order)
 
     def met(self, peer: str) -> None:
         plan = self.plan
@@ -296,6 +334,9 @@ class AgentEngine(Engine):
                         reports.setdefault(peer, Report({})).statuses[run_id] = run.status
             for peer, report in reports.items():
                 self._put_first(peer, report)
+        if self._watched:
+            self._put_first(MASTER, Watched(self._watched))
+            self._watched = []
         if effects.events:
             plan.send(MASTER, Events(effects.events), urgent=False)
 

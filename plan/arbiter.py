@@ -9,14 +9,16 @@ import heapq
 from collections.abc import Iterator
 from itertools import count
 
-from ..schema.runs import JOB, LOCK, LOCK_UNITS, SLOT, Run
+from ..schema.runs import ACTION, JOB, LOCK, LOCK_UNITS, SLOT, Run
 
-type Rank = tuple[int, str, int]
+type Rank = tuple[int, str, float]
 type _Entry = tuple[Rank, int, Ticket]
 
 
 def rank(run: Run, boost: int = 0) -> Rank:
     """Highest priority first, then oldest. Ties go in order of request."""
+    if queued := run.status.queued:
+        return (-run.priority - boost, "", queued)
     return (-run.priority - boost, run.order.day, run.order.instance)
 
 
@@ -162,4 +164,6 @@ def local_claims(run: Run) -> dict[str, int]:
     claims = dict(order.local) if order.local else {}
     if not order.spec.overlap:
         claims[JOB + order.name] = 1
+    if transfer := order.spec.transfer:
+        claims[ACTION + transfer.action] = 1
     return claims

@@ -30,7 +30,7 @@ class StreamBlueprint:
             self.days = timetables.calendars.days(definition.schedule, definition.except_)
         # Milestones take no part of a limit, so where they are does not matter.
         jobs = definition.jobs.values()
-        places = {_workstation(job, main) for job in jobs if job.run is not None}
+        places = {_workstation(job, definitions, main) for job in jobs if not job.is_milestone}
         self.limit_is_local = len(places) == 1 and "" not in places
         self.jobs = {
             name: JobBlueprint(self, name, definitions, timetables, main)
@@ -58,7 +58,7 @@ class JobBlueprint:
         self.stream = parent.stream
         self.job = job
         self.name = f"{parent.stream}/{job}"
-        self.workstation = _workstation(definition, main)
+        self.workstation = _workstation(definition, definitions, main)
         self.timetable = timetables.of(stream, parent.days, definition)
         self.workdays = timetables.calendars.workdays(_first_calendar(definition, stream))
         self.spec = _without_resolved_keys(definition)
@@ -93,9 +93,9 @@ class JobBlueprint:
             (local if definitions.resources[name].workstation else shared)[NEED + name] = units
         for name, mode in (job.locks or {}).items():
             shared[LOCK + name] = LOCK_UNITS if mode == "exclusive" else 1
-        if parent.definition.limit is not None and job.run is not None:
+        if parent.definition.limit is not None and not job.is_milestone:
             (local if parent.limit_is_local else shared)[LIMIT + self.stream] = 1
-        if job.pool and not job.overlap:
+        if not (self.workstation or job.overlap):
             shared[JOB + self.name] = 1
         return local, shared
 
@@ -110,7 +110,9 @@ def draw_up(definitions: Definitions, timetables: Timetables) -> dict[str, Strea
     }
 
 
-def _workstation(job: Job, main: str) -> str:
+def _workstation(job: Job, definitions: Definitions, main: str) -> str:
+    if job.transfer:  # where its action's requests are owned
+        return (*definitions.actions[job.transfer.action].workstations, main)[0]
     return "" if job.pool else job.workstation or main
 
 

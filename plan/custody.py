@@ -6,6 +6,7 @@ or is dead. A run has one owner at a time, and a new one gets it only after the 
 
 from msgspec.structs import replace
 
+from ..schema.definitions import Action
 from ..schema.memory import Standing
 from ..schema.messages import Copy, Inventory, Recall, Yielded
 from ..schema.runs import Custody, Order, Run, Status
@@ -15,6 +16,7 @@ from .owner import Owner
 from .plan import Plan
 from .pools import Pools
 from .shipper import Shipper
+from .transfers import is_watched
 
 # Added to a revision when the master overrules an owner, to pass any that it has not seen.
 _OVERRULE = 1_000_000
@@ -56,12 +58,29 @@ class Custodian:
         self._plan.emit_about(run, "run.assigned", to=workstation)
         self.place(run)
 
+    def take_watched(self, sender: str, orders: list[Order]) -> None:
+        for order in orders:
+            if (
+                order.workstation == sender
+                and is_watched(order)
+                and order.id not in self._plan.runs
+            ):
+                self._plan.add(Run(order, Status(), Custody()))
+                self._shipper.share(order)
+
+    def follow_actions(self, actions: dict[str, Action]) -> None:
+        """Waiting requests go where their action has gone."""
+        for run in list(self._plan.runs.values()):
+            order, transfer = _intended(run), run.order.spec.transfer
+            if order and transfer and (action := actions.get(transfer.action)):
+                self.revise(run, replace(order, workstation=action.workstations[0]))
+
     # New versions.
 
     def revise(self, run: Run, order: Order | None) -> None:
         """Aim for another order, or for no run at all, unless the run has begun."""
         custody, current = run.custody, run.order
-        if order and order.spec.pool and order.spec.pool == current.spec.pool:
+        if order and not order.workstation and order.spec.pool == current.spec.pool:
             order = replace(order, workstation=current.workstation)
         if run.status.begun or _same(order, _intended(run)):
             return
@@ -150,8 +169,8 @@ class Custodian:
         """Agree with an agent on its runs. `believe` lets it tell the master of orders too."""
         plan = self._plan
         theirs = {copy.order.id: copy for copy in inventory.runs if copy.order.workstation == name}
-        if inventory.trusted and believe:
-            for copy in theirs.values():
+        for run_id, copy in theirs.items() if inventory.trusted else ():
+            if believe or (run_id not in plan.runs and is_watched(copy.order)):
                 self._believe(copy)
         doubtful = []
         for run in self.runs_of(name):

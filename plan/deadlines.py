@@ -27,7 +27,7 @@ class Deadlines:
     def learn(self, run: Run) -> None:
         """Record an ok attempt's duration."""
         status, durations = run.status, self._plan.memory.durations
-        if status.started and status.ended:
+        if status.started and status.ended and not run.order.is_request:
             seconds = round(status.ended - tracker.elapses(run, 0), 3)
             known = durations.get(run.order.name, [])
             durations.put(run.order.name, [*known[1 - _DURATIONS_KEPT :], seconds])

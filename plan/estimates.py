@@ -48,7 +48,7 @@ def end_times(
 
 
 def duration_of(order: Order, durations: Mapping[str, float]) -> float:
-    return 0.0 if order.spec.run is None else durations.get(order.name, inf)
+    return 0.0 if order.spec.is_milestone else durations.get(order.name, inf)
 
 
 def _propagate(

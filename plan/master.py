@@ -18,6 +18,7 @@ from ..schema.messages import (
     Reconciled,
     Report,
     Setup,
+    Watched,
     Yielded,
 )
 from ..schema.runs import Order, Run, Status
@@ -52,7 +53,10 @@ class MasterEngine(Engine):
     # Definitions and orders.
 
     def configure(self, setup: Setup) -> None:
+        before = self.plan.setup
         self.plan.memory.setup.put(ONLY, setup)
+        if before and before.actions and before.actions != setup.actions:
+            self.custodian.follow_actions(setup.actions)
         self._follow(setup)
         self.broadcast(setup)
         self._deadlines.reset()
@@ -174,6 +178,8 @@ class MasterEngine(Engine):
                 self._take_events(sender, message.events)
             case Act():
                 self._act(sender, message)
+            case Watched():
+                self.custodian.take_watched(sender, message.orders)
             case Yielded():
                 self.custodian.yielded(sender, message)
                 self._deadlines.reset()

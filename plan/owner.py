@@ -1,8 +1,8 @@
 """What a node does for the runs that it owns, up to the point where they are ready."""
 
-from typing import Literal, Protocol
+from typing import Protocol
 
-from ..schema.runs import Order, Run
+from ..schema.runs import Order, Run, Stop
 from . import tracker, words
 from .graph import Verdict
 from .plan import Plan, carried_through
@@ -49,6 +49,8 @@ class Owner:
         self._dispatcher.withdraw(run)
         if order.spec.wait_for_file != run.order.spec.wait_for_file:
             run.status.file_seen = False
+        if order.spec.transfer != run.order.spec.transfer:
+            run.status.source_seen, run.status.queued = False, None
         self._plan.reorder(run, order)
 
     def track(self, run: Run) -> None:
@@ -83,7 +85,7 @@ class Owner:
             plan.move(run, "waiting")
             plan.emit_about(run, "run.waiting", message="its branch is open again")
 
-    def stop(self, run: Run, why: Literal["killed", "timeout"]) -> None:
+    def stop(self, run: Run, why: Stop) -> None:
         run.status.stopping = why
         self._plan.touch(run)
         self._plan.effects.stops.append(run)

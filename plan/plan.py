@@ -14,6 +14,11 @@ from .transitions import ALLOWED
 
 _SHORTEST_WAIT = 0.1  # seconds; shorter waits are not worth recording
 _MOST_WAITS = 8
+_FOR_REQUESTS = {  # by a run's event, and whether it was cancelled
+    ("run.retrying", False): "transfer.retrying",
+    ("run.failed", False): "transfer.failed",
+    ("run.skipped", True): "transfer.cancelled",
+}
 
 
 @dataclass(slots=True)
@@ -29,6 +34,7 @@ class Effects:
     starts: list[Run] = field(default_factory=list)
     stops: list[Run] = field(default_factory=list)
     watches: dict[str, Run | None] = field(default_factory=dict)  # None ends a file watch
+    abandoned: list[Run] = field(default_factory=list)  # transfers whose partial files may go
 
 
 class Plan:
@@ -121,7 +127,9 @@ class Plan:
             status.ask, status.firm, run.custody.granted = 0, False, 0
         if status.finished:
             self.waiting_for(run, None)
-            status.due = None
+            status.due = status.queued = None
+            if run.order.spec.transfer and state != "ok" and status.attempts:
+                self.effects.abandoned.append(run)
             status.last_day = max(run.order.day, self.state.day)
             if state == "failed":
                 status.last_day = max(status.last_day, carried_through(run))
@@ -190,7 +198,12 @@ class Plan:
         self.effects.events.append(Event(self.now, event, workstation, details))
 
     def emit_about(self, run: Run, event: str, **details: Detail) -> None:
-        self.emit(event, run=run.order.id, day=run.order.day, **details)
+        order = run.order
+        if transfer := order.spec.transfer:
+            details |= {"action": transfer.action, "path": transfer.path}
+            if order.is_request:
+                event = _FOR_REQUESTS.get((event, details.get("reason") == "cancelled"), event)
+        self.emit(event, run=order.id, day=order.day, **details)
 
     def send(self, peer: str, message: Message, *, urgent: bool = True) -> None:
         if peer == self.me:

@@ -8,7 +8,7 @@ only ever held while waiting for a slot, and the two arbiters cannot deadlock.
 from ..schema.messages import Grant, Setup
 from ..schema.runs import SLOT, Order, Run
 from ..schema.tree import MASTER
-from . import tracker, words
+from . import tracker, transfers, words
 from .arbiter import Arbiter, local_claims, rank
 from .plan import Plan
 
@@ -28,7 +28,8 @@ class Selector:
         self._plan = plan
         self._boot = boot
         self._arbiter = Arbiter()
-        self._watched: set[str] = set()
+        self._watched: dict[str, str] = {}  # what each run waits for, in words
+        self._queues = transfers.Queues(plan)
 
     def resize(self, setup: Setup) -> None:
         workstation = setup.tree.workstations.get(self._plan.me)
@@ -36,16 +37,22 @@ class Selector:
 
     def resume(self, run: Run) -> None:
         """Count what a run holds that was running before this process started."""
-        self._arbiter.take(run.order.id, {**local_claims(run), SLOT: 1})
+        self._arbiter.take(run.order.id, _with_slot(run, local_claims(run)))
+        self._queues.enter(run)
 
     def offer(self, run: Run) -> None:
         plan, order, status = self._plan, run.order, run.status
         assert plan.setup
+        transfer = order.spec.transfer
+        action = transfer and transfers.own_action(plan, transfer.action)
         if order.spec.wait_for_file and not status.file_seen:
-            plan.waiting_for(run, f"file {order.spec.wait_for_file}")
-            if order.id not in self._watched:
-                self._watched.add(order.id)
-                plan.effects.watches[order.id] = run
+            self._watch(run, f"file {order.spec.wait_for_file}")
+        elif transfer and not action:
+            transfers.give_up(plan, run)
+        elif transfer and transfer.wait and not status.source_seen:
+            self._watch(run, f"its source {transfer.path}")
+        elif transfer and action and not self._queues.lets_go(run, transfer.action, action):
+            plan.waiting_for(run, "the countdown")
         elif self._arbiter.waits(order.id) or self._arbiter.waits(order.id + _CLAIMS):
             pass
         elif not needs_grant(order, plan.setup):
@@ -62,6 +69,7 @@ class Selector:
         self._arbiter.release(run_id)
         self._arbiter.release(run_id + _CLAIMS)
         self._unwatch(run_id)
+        self._queues.leave(run)
         if status.ask and status.state != "running":
             status.ask, status.firm, run.custody.granted = 0, False, 0
             self._plan.touch(run)
@@ -69,7 +77,10 @@ class Selector:
     def file_settled(self, run: Run) -> None:
         if run.order.id in self._watched:
             self._unwatch(run.order.id)
-            run.status.file_seen = True
+            if run.order.spec.wait_for_file and not run.status.file_seen:
+                run.status.file_seen = True
+            else:
+                run.status.source_seen = True
             self._plan.touch(run)
             self._plan.stir(run)
 
@@ -92,7 +103,7 @@ class Selector:
                 continue
             was = words.claim(ticket.blocker) if ticket.blocker else None
             self._plan.waiting_for(run, None, was=was)
-            if run.order.spec.run is not None:
+            if not run.order.spec.is_milestone:
                 self._start(run)
                 continue
             # A milestone ends here, and its successors may outrank what is queued.
@@ -101,16 +112,19 @@ class Selector:
             return True
         return False
 
+    def _watch(self, run: Run, what: str) -> None:
+        self._plan.waiting_for(run, what)
+        if self._watched.get(run.order.id) != what:
+            self._watched[run.order.id] = what
+            self._plan.effects.watches[run.order.id] = run
+
     def _unwatch(self, run_id: str) -> None:
-        if run_id in self._watched:
-            self._watched.remove(run_id)
+        if self._watched.pop(run_id, None):
             self._plan.effects.watches[run_id] = None
 
     def _request(self, run: Run, claims: dict[str, int], boost: int = 0) -> None:
-        if run.order.spec.run is not None:
-            claims[SLOT] = 1  # last, so that a run queues at a resource rather than at the slots
         self._plan.waiting_for(run, "its turn")
-        self._arbiter.request(run.order.id, claims, rank(run, boost))
+        self._arbiter.request(run.order.id, _with_slot(run, claims), rank(run, boost))
 
     def _ask(self, run: Run, *, firm: bool = False) -> None:
         order, plan = run.order, self._plan
@@ -139,10 +153,17 @@ class Selector:
             tracker.begin_repeat(plan, run)
         status.attempts += 1
         status.started, status.ended, status.exit_code = plan.now, None, None
-        status.due, status.clock_shift = None, 0.0
+        status.due, status.clock_shift, status.starts_at, status.moved = None, 0.0, None, None
         if status.late:
             status.late = tuple(kind for kind in status.late if kind != "duration")
         run.custody.boot = self._boot
         plan.move(run, "running")
-        plan.emit_about(run, "run.started", attempt=status.attempts)
+        if not run.order.is_request:
+            plan.emit_about(run, "run.started", attempt=status.attempts)
         plan.effects.starts.append(run)
+
+
+def _with_slot(run: Run, claims: dict[str, int]) -> dict[str, int]:
+    if run.order.spec.run is not None:
+        claims[SLOT] = 1  # last, so that a run queues at a resource rather than at the slots
+    return claims

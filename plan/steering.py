@@ -94,6 +94,9 @@ class Helm:
     def _perform(self, run: Run, command: Command) -> None:
         plan, status = self._plan, run.status
         match command.verb:
+            case "hold" | "cancel" if status.state == "running" and run.order.spec.transfer:
+                status.note = command.note
+                self._owner.stop(run, "held" if command.verb == "hold" else "cancelled")
             case "hold" | "release" if status.state == "running":
                 status.hold_next = command.verb == "hold"
             case "hold":

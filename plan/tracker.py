@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ..schema.definitions import Do, When
 from ..schema.messages import Act
+from ..schema.movers import mover_name
 from ..schema.runs import AttemptEnd, Order, Reason, Run, condition_key
 from ..schema.tree import MASTER
 from ..schema.views import timestamp
@@ -11,9 +12,15 @@ from . import words
 from .plan import Plan
 from .times import next_cron
 
+_MOST_MOVERS_LOST = 20  # more than that, and the request itself is what kills them
+_LONGEST_BACKOFF_SECONDS = 900
+
 
 def end_attempt(plan: Plan, run: Run, end: AttemptEnd) -> None:
     spec, status = run.order.spec, run.status
+    if spec.transfer and _end_transfer(plan, run, end):
+        return
+    assert status.stopping not in ("held", "cancelled")
     failed: Reason | None = status.stopping or end.trouble
     if status.stopping == "timeout" and end.exit_code is not None and _in_time(run, end):
         failed = None  # it ended by itself while its agent was away
@@ -44,6 +51,43 @@ def end_attempt(plan: Plan, run: Run, end: AttemptEnd) -> None:
         _retry(plan, run, failed)
     else:
         _conclude(plan, run, failed)
+
+
+def _end_transfer(plan: Plan, run: Run, end: AttemptEnd) -> bool:
+    """Says if that settles it. If not, it is judged like a command that exited with 0 or 1."""
+    status, transfer, moved = run.status, run.order.spec.transfer, run.status.moved
+    assert transfer and plan.setup
+    run.custody.mover = None
+    if end.exit_code == 0 and moved:
+        status.stopping = None  # the files are there, whatever was wished meanwhile
+        seconds = round(end.time - elapses(run, 0), 3)
+        facts = {"bytes": moved.size, "files": moved.files, "sha256": moved.sha256}
+        plan.emit_about(
+            run, "transfer.done", mover=mover_name(moved.position), seconds=seconds, **facts
+        )
+        return False
+    action, stop = plan.setup.actions.get(transfer.action), status.stopping
+    if stop in ("held", "cancelled"):
+        status.stopping, status.ended = None, end.time
+        if stop == "held":
+            plan.move(run, "held", note=status.note)
+        else:
+            skip(plan, run, "cancelled", status.note)
+        return True
+    if stop or not action:
+        return False
+    if end.passing == "mover" and status.attempts < action.retries + _MOST_MOVERS_LOST:
+        delay = 0.0
+    elif end.passing and status.retried < action.retries:
+        delay = min(action.retry_delay * 2 ** min(status.retried, 20), _LONGEST_BACKOFF_SECONDS)
+        status.retried += 1
+    else:
+        return False
+    status.ended, status.exit_code, status.note = end.time, end.exit_code, end.note
+    status.failing, status.due = "exit", plan.now + delay if delay else None
+    _emit_end(plan, run, "run.retrying", message=f"{end.note}; again in {words.duration(delay)}")
+    _pause(plan, run)
+    return True
 
 
 def _in_time(run: Run, end: AttemptEnd) -> bool:
@@ -111,7 +155,7 @@ def _conclude(plan: Plan, run: Run, failed: Reason | None) -> None:
         else:
             succeed(plan, run, status.note)
         return
-    status.due, status.file_seen = due, False
+    status.due, status.file_seen, status.source_seen, status.queued = due, False, False, None
     if failed:
         event = "run.repeat_failed" if status.alarmed else "run.failed"
         _emit_end(plan, run, event, failed, f"{words.failure(failed, status)}; repeats go on")
@@ -162,7 +206,8 @@ def _pause(plan: Plan, run: Run) -> None:
 def succeed(plan: Plan, run: Run, note: str | None = None) -> None:
     run.status.failing, run.status.alarmed, run.status.hold_next = None, False, False
     plan.move(run, "ok", note=note)
-    _emit_end(plan, run, "run.ok", message=note)
+    if not run.order.is_request:
+        _emit_end(plan, run, "run.ok", message=note)
     _send_acts(plan, run)
 
 

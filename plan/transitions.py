@@ -7,8 +7,8 @@ ALLOWED: dict[State, frozenset[State]] = {
     # To ok: a milestone, set-ok, or the end of its repeats. To failed: a retry lost its window.
     "waiting": frozenset({"held", "running", "ok", "failed", "skipped"}),
     "held": frozenset({"waiting", "ok", "failed", "skipped"}),
-    # To waiting or held: a retry or a repeat is to come.
-    "running": frozenset({"waiting", "held", "ok", "failed"}),
+    # To waiting or held: a retry or a repeat is to come. To skipped: a transfer was cancelled.
+    "running": frozenset({"waiting", "held", "ok", "failed", "skipped"}),
     "ok": frozenset({"waiting"}),
     "failed": frozenset({"waiting", "ok", "skipped"}),
     "skipped": frozenset({"waiting", "ok"}),
@@ -29,6 +29,8 @@ _APPLIES: dict[Verb, tuple[State, ...]] = {
 def unfit(verb: Verb, order: Order, status: Status) -> str | None:
     """Why a command does not apply to a run, or None if it does."""
     state = status.state
+    if state == "running" and order.spec.transfer and verb in ("hold", "cancel"):
+        return None  # a copy can stop anywhere
     if state == "running" and order.repeats_end and verb in ("hold", "release"):
         return None if status.hold_next == (verb == "release") else f"it needs no {verb}"
     if verb == "rerun" and state == "waiting" and status.due is not None:

@@ -215,6 +215,10 @@ class Explainer:
         if (pattern := order.spec.wait_for_file) and not status.file_seen:
             settle = words.duration(order.spec.settle)
             yield _Reason(f"waits for file {pattern} to be there, unchanged for {settle}")
+        if (transfer := order.spec.transfer) and transfer.wait and not status.source_seen:
+            yield _Reason(f"waits for {transfer.path} to appear and settle at {transfer.action}")
+        if status.starts_at and status.starts_at > facts.now:
+            yield _Reason(f"waits for the countdown{self._when(', until ', status.starts_at)}")
 
     def _place(self, run: Run) -> Iterator[_Reason]:
         name, facts = run.order.workstation, self._facts

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from itertools import islice
 
-from ..schema.runs import JOB, LIMIT, LOCK, NEED, Reason, Status
+from ..schema.runs import ACTION, JOB, LIMIT, LOCK, NEED, Reason, Status
 
 
 def duration(seconds: float) -> str:
@@ -26,6 +26,7 @@ def claim(name: str) -> str:
         NEED: f"resource {subject}",
         LOCK: f"lock {subject}",
         LIMIT: f"the limit of stream {subject}",
+        ACTION: f"a free mover of {subject}",
         JOB: f"another run of {subject}",
     }.get(f"{kind}:", "a slot")
 
@@ -37,6 +38,8 @@ def condition(key: str) -> str:
 
 def failure(reason: Reason | None, status: Status) -> str:
     """Reads after a run's id."""
+    if reason == "exit" and status.moved and status.note:
+        return f"failed: {status.note}"
     text = {
         "exit": f"failed with exit code {status.exit_code}",
         "timeout": "timed out",

@@ -26,9 +26,14 @@ class FileWatch:
     """Polls, because a network mount sends no events. A watch ends when it is reported."""
 
     def __init__(
-        self, on_settled: Callable[[str], None], *, poll_seconds: float = POLL_SECONDS
+        self,
+        on_settled: Callable[[str], None],
+        *,
+        poll_seconds: float = POLL_SECONDS,
+        look: Callable[[str], Sight] | None = None,
     ) -> None:
         self._on_settled = on_settled
+        self._look = look
         self._poll_seconds = poll_seconds
         self._patterns: dict[str, str] = {}  # by run
         self._watches: dict[str, dict[str, _Watch]] = {}  # by pattern, then by run
@@ -70,7 +75,7 @@ class FileWatch:
             while True:
                 pattern = self._queue.popleft()
                 began = time.monotonic()
-                sight = look(pattern)
+                sight = (self._look or look)(pattern)
                 loop.call_soon_threadsafe(self._saw, pattern, sight, began, time.monotonic())
 
     def _saw(self, pattern: str, sight: Sight, began: float, ended: float) -> None:

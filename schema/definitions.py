@@ -259,6 +259,10 @@ class Job(Definition, frozen=True, kw_only=True, rename={"except_": "except"}):
     ] = 3
     overlap: Annotated[bool, "Let two runs of this job be running at once."] = False
 
+    @property
+    def is_milestone(self) -> bool:
+        return self.run is None and self.transfer is None
+
 
 class Starts(Definition, frozen=True, kw_only=True, rename={"first": "from", "last": "to"}):
     """Either `times`, or `every` with its bounds."""

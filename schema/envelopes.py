@@ -1,10 +1,13 @@
 """What travels through the broker: parts of links, and calls, which expire and are not ordered."""
 
+from typing import Literal
+
 from msgspec import Struct, json
 
 from . import requests as r
 from .errors import DaybreakError
 from .packing import squeeze
+from .runs import AttemptEnd, Moved
 from .views import Applied, ProcessView
 
 
@@ -67,6 +70,8 @@ type AnyRequest = (
     | r.Why
     | r.ReadOutput
     | r.Preview
+    | r.ListTransfers
+    | r.RequestTransfer
     | r.ListVersions
     | r.ListConditions
     | r.ListAlerts
@@ -120,11 +125,56 @@ class Knock(Body):
     password_hash: str  # replaces the ticket's password
 
 
+class Offer(Body):
+    """A request's attempt, on its action's queue, for the first mover that is free."""
+
+    run: str
+    attempt: int
+    path: str
+    literal: bool  # the path is a file's name, whatever it holds
+
+
+class Carrying(Body):
+    """A mover claims an attempt, says how far it is, and then how it ended, until answered."""
+
+    action: str
+    run: str
+    attempt: int
+    token: str  # of its process
+    pid: int
+    moved: Moved
+    end: AttemptEnd | None = None
+    listing: bytes = b""  # squeezed text: each file's checksum and size, or the error
+
+
+# stop: and report the end. recorded: its end is. over: the attempt is not this mover's.
+type Verdict = Literal["go", "stop", "recorded", "over"]
+
+
+class Ruling(Body):
+    run: str
+    attempt: int
+    token: str
+    verdict: Verdict
+
+
+class Launch(Body):
+    """An action's owner wants these movers to run on the receiver for a while longer."""
+
+    action: str
+    positions: list[int]
+
+
+type AnyBody = (
+    Parts | Heartbeat | Shadowed | Call | Answer | Knock | Offer | Carrying | Ruling | Launch
+)
+
+
 class Envelope(Struct, array_like=True):
     site: str
     sender: str  # a workstation, or the master
     receiver: str
-    body: Parts | Heartbeat | Shadowed | Call | Answer | Knock
+    body: AnyBody
     incarnation: int = 0  # of the sender's store
     epoch: int = 0  # of the sender's lease
     sequence: int = 0

@@ -89,6 +89,14 @@ class Steering(Struct):
     result: Steered
 
 
+class Seen(Struct, array_like=True):
+    """A watched file, as it was when it was requested."""
+
+    size: int
+    mtime: int
+    day: str
+
+
 class LinkState(Struct, kw_only=True, omit_defaults=True):
     incarnation: int = 0  # the peer's; 0 until it is heard
     epoch: int = 0  # the highest that it has sent
@@ -105,7 +113,9 @@ class Memory:
         self.keys: Ledger[bytes] = Ledger(bytes)
         self.watchers: Ledger[list[str]] = Ledger(list[str])
         self.steerings: Ledger[Steering] = Ledger(Steering)
+        self.watched: Ledger[Seen] = Ledger(Seen)  # by action and path
         # The rest are the master's alone.
+        self.requests: Ledger[int] = Ledger(int)  # how many transfers it has named
         self.cycle: Ledger[Cycle] = Ledger(Cycle)
         self.staged: Ledger[int] = Ledger(int)  # the version, by day
         self.standings: Ledger[Standing] = Ledger(Standing)

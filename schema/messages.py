@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from .definitions import Site
+from .definitions import Action, Site
 from .events import Event
 from .requests import Verb
 from .runs import Order, Status
@@ -28,6 +28,7 @@ class Setup(Base):
     site: Site  # its timezone is always set
     tree: Tree
     capacities: dict[str, int]  # by claim
+    actions: dict[str, Action] = {}  # their `workstations` are always set
 
 
 class Keys(Base):
@@ -109,6 +110,12 @@ class Act(Base):
     value: str  # a condition key, or what to order
 
 
+class Watched(Base):
+    """Requests that an action's watch has made."""
+
+    orders: list[Order]
+
+
 class Yielded(Base):
     """The answer to revisions and recalls."""
 
@@ -144,6 +151,7 @@ type Message = (
     | Report
     | Events
     | Act
+    | Watched
     | Yielded
     | Holding
     | Inventory

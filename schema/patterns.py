@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from .errors import InvalidError
-from .runs import Order
+from .runs import REQUESTS, Order
 
-_NAME = r"[A-Za-z0-9_*?-]{1,200}"
+_NAME = r"[A-Za-z0-9_.*?-]{1,200}"
 _PATTERN = re.compile(rf"({_NAME})(?:/({_NAME}))?(?:@(\d{{4}}-\d\d-\d\d)(?::([1-9]\d{{0,8}}))?)?")
 
 
@@ -38,6 +38,11 @@ class Pattern(NamedTuple):
     @property
     def is_job(self) -> bool:
         return not (is_glob(self.stream) or is_glob(self.job))
+
+    @property
+    def wants_requests(self) -> bool:
+        """Transfer requests are no runs to those who ask for `*`."""
+        return self.stream.startswith(REQUESTS)
 
     def matches(self, order: Order) -> bool:
         return (

@@ -13,17 +13,20 @@ type State = Literal["waiting", "held", "running", "ok", "failed", "skipped"]
 type Reason = Literal[
     "exit", "timeout", "killed", "lost", "start", "branch", "window", "cancelled", "expired"
 ]
+type Stop = Literal["killed", "timeout", "cancelled", "held"]  # the last two only for transfers
 
 # A claim is a number of units of something scarce, named "<kind>:<name>".
 SLOT = "slot:"
 NEED = "need:"  # a counted resource
 LOCK = "lock:"
 LIMIT = "limit:"  # a stream's `limit`
+ACTION = "action:"  # its `concurrency`
 JOB = "job:"  # `overlap: false`
 # A shared lock takes one unit and an exclusive lock takes them all.
 LOCK_UNITS = 2**31
 
 FOREVER = "9999-12-31"
+REQUESTS = "transfer."  # and an action's name: the stream of its requests
 
 
 class RunId(NamedTuple):
@@ -108,6 +111,10 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
         return f"{self.stream}/{self.job}"
 
     @property
+    def is_request(self) -> bool:
+        return self.stream.startswith(REQUESTS)
+
+    @property
     def group(self) -> str:
         """The id of its stream's instance."""
         return str(RunId(self.stream, "*", self.day, self.instance))
@@ -122,6 +129,18 @@ class Wait(Struct, frozen=True, array_like=True, gc=False):
 
     what: str
     seconds: float
+
+
+class Moved(Struct, omit_defaults=True, gc=False):
+    """How far a transfer's attempt has come."""
+
+    position: int  # its mover's
+    size: int | None = None
+    bytes: int = 0
+    files: int | None = None
+    files_done: int = 0
+    rate: float = 0.0  # bytes a second, lately
+    sha256: str | None = None  # of a request for one file
 
 
 class Status(Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -147,7 +166,7 @@ class Status(Struct, kw_only=True, omit_defaults=True, gc=False):
     alarmed: bool = False  # a repeat's failure has been alerted, and none was ok since
     again: bool = False  # rerun by an operator, so its window no longer applies
     hold_next: bool = False  # held while a repeat was running
-    stopping: Literal["killed", "timeout"] | None = None
+    stopping: Stop | None = None
     clock_shift: float = 0.0  # how far the wall clock has jumped during this attempt
 
     priority: int | None = None  # an operator's, in place of the job's
@@ -158,6 +177,11 @@ class Status(Struct, kw_only=True, omit_defaults=True, gc=False):
     late: tuple[str, ...] = ()  # the late alerts raised
     since: float | None = None  # when its current wait began
     waits: tuple[Wait, ...] = ()
+
+    source_seen: bool = False  # what a transfer waits for has settled
+    queued: float | None = None  # when it joined its action's queue, which is its place there
+    starts_at: float | None = None  # the end of the countdown
+    moved: Moved | None = None  # once a mover has claimed the attempt
 
     @property
     def finished(self) -> bool:
@@ -175,6 +199,7 @@ class Custody(Struct, kw_only=True, omit_defaults=True, gc=False):
     mine: bool = False
     granted: int = 0  # the `ask` that the master has granted
     boot: str | None = None  # the machine's boot in which the running attempt was committed
+    mover: tuple[str, int] | None = None  # the token and the pid of the process that has claimed it
     offered: tuple[Order, ...] = ()  # revisions that the owner has not answered
     recalled: bool = False  # the owner has been asked to give it up
     successor: Order | None = None  # what it becomes once given up
@@ -202,3 +227,4 @@ class AttemptEnd(Struct, gc=False):
     trouble: Literal["lost", "start"] | None = None
     note: str | None = None
     matched: tuple[int, ...] = ()  # the rules whose `output` pattern was found, by position
+    passing: Literal["error", "mover"] | None = None  # a transfer's trouble that may pass

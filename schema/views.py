@@ -31,6 +31,27 @@ class RunView(Struct):
     note: str | None
 
 
+class TransferView(Struct):
+    id: str
+    action: str
+    path: str
+    state: Literal["queued", "active", "done", "failed", "cancelled"]
+    held: bool
+    mover: str | None
+    priority: int
+    attempts: int
+    size: int | None
+    bytes: int
+    files: int | None
+    sha256: str | None  # of a single file; `log` lists every file's
+    rate: float | None  # bytes a second
+    seconds_left: float | None
+    starts_at: str | None  # the end of the countdown, or the next try
+    started: str | None
+    ended: str | None
+    error: str | None
+
+
 class Progress(Struct):
     verdict: Literal["ok", "stuck", "pending"]
     counts: dict[str, int]  # by state

@@ -14,7 +14,7 @@ from ..schema.events import Detail, Event
 from ..schema.memory import Ledger, Memory
 from ..schema.packing import decoder, unpack
 from ..schema.patterns import Pattern, is_glob
-from ..schema.runs import Custody, Order, Run, RunId, Status
+from ..schema.runs import FOREVER, REQUESTS, Custody, Order, Run, RunId, Status
 from . import tables
 from .tables import alerts, events, outbox, receipts, runs, versions
 
@@ -28,6 +28,7 @@ _RUN = _RUNS.where(runs.c.id == bindparam("id"))
 _RECEIPT = select(receipts.c.reply).where(receipts.c.key == bindparam("key"))
 _EVENT = (events.c.number, events.c.time, events.c.event, events.c.workstation, events.c.details)
 _EVENTS = select(*_EVENT).where(events.c.number > bindparam("after")).order_by(events.c.number)
+IS_REQUEST = func.substr(runs.c.stream, 1, len(REQUESTS)) == REQUESTS
 
 
 def in_plan(today: str) -> ColumnElement[bool]:
@@ -42,6 +43,8 @@ def matching(pattern: Pattern, today: str | None) -> ColumnElement[bool]:
             terms.append(column == name)
         elif name != "*":
             terms.append(column.regexp_match("^" + translate(name)))
+    if is_glob(pattern.stream) and not pattern.wants_requests:
+        terms.append(~IS_REQUEST)
     if pattern.is_job:  # a range of ids
         name = f"{pattern.stream}/{pattern.job}"
         start = f"{name}@{pattern.day or ''}"
@@ -64,6 +67,14 @@ class Reader:
     def runs(self, *where: ColumnElement[bool], limit: int | None = None) -> list[Run]:
         query = _RUNS.where(*where).order_by(runs.c.number + 0).limit(limit)
         return [Run(_order(o), *_progress(p)) for o, p in self.connection.execute(query)]
+
+    def transfers(self, *where: ColumnElement[bool], ended: int) -> list[Run]:
+        """All that are unfinished and the newest of the rest, oldest first."""
+        query = _RUNS.add_columns(runs.c.number).where(runs.c.action.is_not(None), *where)
+        newest = query.where(runs.c.last_day < FOREVER).order_by(runs.c.number.desc()).limit(ended)
+        unfinished = query.where(runs.c.last_day == FOREVER)
+        rows = [row for each in (newest, unfinished) for row in self.connection.execute(each)]
+        return [Run(_order(o), *_progress(p)) for o, p, _ in sorted(rows, key=lambda row: row[2])]
 
     def run(self, run_id: str) -> Run | None:
         row = self.connection.execute(_RUN, {"id": run_id}).first()

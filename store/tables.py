@@ -28,6 +28,7 @@ runs = Table(
     Column("day", Text, nullable=False),
     Column("instance", Integer, nullable=False),
     Column("workstation", Text, nullable=False),
+    Column("action", Text),  # a transfer's
     Column("state", Text, nullable=False),
     Column("reason", Text),
     Column("last_day", Text, nullable=False),
@@ -37,6 +38,8 @@ runs = Table(
     Index("runs_by_day", "day", "stream", "instance"),
     Index("runs_by_last_day", "last_day"),
 )
+_IS_TRANSFER = runs.c.action.is_not(None)
+Index("runs_transfers", runs.c.number, sqlite_where=_IS_TRANSFER, postgresql_where=_IS_TRANSFER)
 
 events = Table(
     "events",

@@ -37,7 +37,7 @@ def _put(table: Table, keys: list[str], changing: Iterable[str]) -> Executable:
 
 
 _PROGRESS = ("state", "reason", "last_day", "progress")
-_PUT_RUN = _put(runs, ["id"], ("workstation", "order_", *_PROGRESS))
+_PUT_RUN = _put(runs, ["id"], ("workstation", "action", "order_", *_PROGRESS))
 _SET_PROGRESS = update(runs).where(runs.c.id == bindparam("run"))
 _PUT_MEMORY = _put(tables.memory, ["ledger", "key"], ["value"])
 _DROP_MEMORY = delete(tables.memory).where(
@@ -77,6 +77,7 @@ class Store(Reader):
                 "day": run.order.day,
                 "instance": run.order.instance,
                 "workstation": run.order.workstation,
+                "action": run.order.spec.transfer and run.order.spec.transfer.action,
                 "order_": _encode(run.order),
                 **_progress(run),
             }

@@ -19,6 +19,7 @@ def upgrade() -> None:
         sa.Column("day", sa.Text, nullable=False),
         sa.Column("instance", sa.Integer, nullable=False),
         sa.Column("workstation", sa.Text, nullable=False),
+        sa.Column("action", sa.Text),
         sa.Column("state", sa.Text, nullable=False),
         sa.Column("reason", sa.Text),
         sa.Column("last_day", sa.Text, nullable=False),
@@ -28,6 +29,8 @@ def upgrade() -> None:
     op.create_index("runs_by_id", "runs", ["id"], unique=True)
     op.create_index("runs_by_day", "runs", ["day", "stream", "instance"])
     op.create_index("runs_by_last_day", "runs", ["last_day"])
+    only = sa.text("action IS NOT NULL")
+    op.create_index("runs_transfers", "runs", ["number"], sqlite_where=only, postgresql_where=only)
     op.create_table(
         "events",
         sa.Column("number", _SERIAL, primary_key=True, autoincrement=False),

@@ -1,0 +1,99 @@
+"""What an agent watches: the files that runs wait for, and its actions' sources."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from ..host.home import Home
+from ..plan import transfers
+from ..plan.agent import AgentEngine
+from ..plan.plan import Effects
+from ..publishers.files import FileWatch, Sight
+from ..publishers.sources import Sources, watch_source
+from ..schema.definitions import Action, Job
+from ..schema.errors import DaybreakError
+from .node import Step
+
+_USUAL_SETTLE = Job().settle
+
+
+class Watching:
+    def __init__(
+        self,
+        home: Home,
+        engine: AgentEngine,
+        push: Callable[[Step], None],
+        complain: Callable[[str, str], None],
+    ) -> None:
+        self._engine, self._plan, self._push, self._complain = engine, engine.plan, push, complain
+        self._site = home.identity().site
+        self._sources = Sources(home)
+        self._files = FileWatch(self._settled)
+        self._awaited = FileWatch(self._settled, look=self._look_at_source)
+        self._watches: dict[str, tuple[Action, asyncio.Task[None]]] = {}
+        self._basis: object = None
+        self._group = asyncio.TaskGroup()
+
+    async def run(self) -> None:
+        async with self._group:
+            self._group.create_task(self._awaited.run())
+            await self._files.run()
+
+    def follow(self, effects: Effects) -> None:
+        for run_id, run in effects.watches.items():
+            self._files.unwatch(run_id)
+            self._awaited.unwatch(run_id)
+            spec = run.order.spec if run else Job()
+            if run and spec.wait_for_file and not run.status.file_seen:
+                self._files.watch(run_id, spec.wait_for_file, spec.settle)
+            elif spec.transfer and (
+                action := transfers.own_action(self._plan, spec.transfer.action)
+            ):
+                settle = action.settle if spec.settle == _USUAL_SETTLE else spec.settle
+                self._awaited.watch(run_id, f"{spec.transfer.action} {spec.transfer.path}", settle)
+        for run in effects.abandoned:
+            transfer = run.order.spec.transfer
+            if transfer and (action := transfers.own_action(self._plan, transfer.action)):
+                token = transfers.token(self._site, run.order.id)
+                discard = partial(
+                    self._sources.discard, transfer.action, action, transfer.path, token
+                )
+                self._group.create_task(asyncio.to_thread(discard))
+
+    def follow_actions(self) -> None:
+        plan = self._plan
+        basis = plan.memory.setup.changes, bool(plan.state.day), plan.state.reconciled
+        if basis == self._basis or not (plan.setup and plan.state.day and plan.state.reconciled):
+            return
+        self._basis = basis
+        own = {name: transfers.own_action(plan, name) for name in plan.setup.actions}
+        for name, (action, task) in list(self._watches.items()):
+            if own.get(name) != action:
+                task.cancel()
+                del self._watches[name]
+        for name, wanted in own.items():
+            if wanted and wanted.watch and name not in self._watches:
+                work = self._watch(name, wanted, wanted.watch)
+                self._watches[name] = wanted, self._group.create_task(work)
+
+    async def _watch(self, name: str, action: Action, pattern: str) -> None:
+        def on_settled(files: Sight, present: Sight) -> None:
+            self._push(partial(self._engine.files_settled, name, files, present))
+
+        look = partial(self._sources.look, name, action, pattern)
+        await watch_source(look, action.settle, on_settled, partial(self._trouble, name))
+
+    def _look_at_source(self, key: str) -> Sight:
+        name, _, path = key.partition(" ")
+        with suppress(DaybreakError):  # a server that is away is waited for, like its file
+            if action := transfers.own_action(self._plan, name):
+                return self._sources.look(name, action, path)
+        return {}
+
+    def _settled(self, run_id: str) -> None:
+        self._push(partial(self._engine.file_settled, run_id))
+
+    def _trouble(self, name: str, error: str) -> None:
+        message = f"action {name} cannot watch its source: {error}"
+        self._push(partial(self._complain, "transfer.watch_failed", message))

@@ -1,0 +1,92 @@
+"""Looks at actions' sources, for `watch` and for transfer jobs that `wait`."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, NoReturn
+
+from ..host.home import Home
+from ..host.secrets import read_secret
+from ..schema.definitions import Action
+from ..schema.errors import DaybreakError
+from .files import Sight
+
+if TYPE_CHECKING:
+    from ..transfer.carrier import Carrier
+
+_LOCAL_SECONDS = 0.5
+_REMOTE_SECONDS = 10.0  # at most; a short `settle` looks more often
+_TROUBLE_SECONDS = 60.0  # a source that is away for less raises no alert
+
+
+class Sources:
+    """Its methods block. Each keeps a connection of its own for the action."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._carriers: dict[str, tuple[threading.Lock, Carrier]] = {}
+        self._sights: dict[tuple[str, str], tuple[float, Sight]] = {}
+
+    def look(self, name: str, action: Action, pattern: str) -> Sight:
+        """A server is not asked at every look."""
+        key, now = (name, pattern), time.monotonic()
+        self._sights = {each: it for each, it in list(self._sights.items()) if it[0] > now}
+        if known := self._sights.get(key):
+            return known[1]
+        lock, carrier = self._carrier(name, action)
+        with lock:
+            sight: Sight = dict(carrier.scan(pattern))
+        # Never so old that a file could seem to have settled while it grew.
+        keep = 0 if action.source.url.startswith("/") else min(_REMOTE_SECONDS, action.settle / 3)
+        self._sights[key] = (now + keep, sight)
+        return sight
+
+    def discard(self, name: str, action: Action, path: str, token: str) -> None:
+        lock, carrier = self._carrier(name, action)
+        with lock, suppress(DaybreakError):
+            carrier.discard(path, token)
+
+    def _carrier(self, name: str, action: Action) -> tuple[threading.Lock, Carrier]:
+        from ..transfer.carrier import Carrier  # most agents never need it
+
+        if name not in self._carriers or self._carriers[name][1].action != action:
+            carrier = Carrier(action, partial(read_secret, self._home), self._home.journals)
+            self._carriers[name] = threading.Lock(), carrier
+        return self._carriers[name]
+
+
+async def watch_source(
+    look: Callable[[], Sight],
+    settle_seconds: float,
+    on_settled: Callable[[Sight, Sight], None],
+    on_trouble: Callable[[str], None],
+) -> NoReturn:
+    """Reports the files that have newly stopped changing, along with all that are there."""
+    since: dict[str, tuple[tuple[int, int], float]] = {}
+    reported: Sight = {}
+    last_good = time.monotonic()
+    while True:
+        began = time.monotonic()
+        try:
+            sight = await asyncio.to_thread(look)
+        except DaybreakError as error:
+            if began > last_good + _TROUBLE_SECONDS or getattr(error, "permanent", False):
+                on_trouble(str(error))
+            await asyncio.sleep(min(_REMOTE_SECONDS, max(_LOCAL_SECONDS, began - last_good)))
+            continue
+        last_good = ended = time.monotonic()
+        since = {
+            path: since[path] if path in since and since[path][0] == seen else (seen, ended)
+            for path, seen in sight.items()
+        }
+        settled = {
+            path: seen for path, (seen, at) in since.items() if max(0, began - at) >= settle_seconds
+        }
+        if new := {path: seen for path, seen in settled.items() if reported.get(path) != seen}:
+            on_settled(dict(sorted(new.items(), key=lambda each: (each[1][1], each[0]))), sight)
+        reported = settled
+        # A big tree takes long to list, and must not keep a core busy.
+        await asyncio.sleep(max(_LOCAL_SECONDS, 5 * (ended - began)))
