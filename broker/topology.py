@@ -58,8 +58,11 @@ def key(tree: Tree | None, receiver: str, box: Box) -> str:
 
 
 def mail_key(tree: Tree, receiver: str) -> str:
-    path = tree.path(tree.served_in(receiver))
-    return ".".join([*path, _HERE, "@mail", tree.workstations[receiver].mailman])
+    return _mail_key(tree.path(tree.served_in(receiver)), tree.workstations[receiver].mailman)
+
+
+def _mail_key(path: list[str], mailman: str) -> str:
+    return ".".join([*path, _HERE, "@mail", mailman])
 
 
 def declarations(names: Names, tree: Tree, actions: dict[str, Action]) -> list[Declaration]:
@@ -86,8 +89,10 @@ def declarations(names: Names, tree: Tree, actions: dict[str, Action]) -> list[D
         for each in boxes:
             wanted += _box(names, exchange, name, each)
     for domain, mailman in tree.mailmen():
-        queue, exchange = names.mail(domain, mailman), names.exchange(tree.path(domain))
-        wanted += [("quorum", queue), ("deliver", exchange, queue, f"#.{_HERE}.@mail.{mailman}")]
+        queue, path = names.mail(domain, mailman), tree.path(domain)
+        # By its whole path, or a mailman of that name in each domain above would get a copy.
+        binding = ("deliver", names.exchange(path), queue, _mail_key(path, mailman))
+        wanted += [("quorum", queue), binding]
     for name, action in actions.items():
         owned = [(action.workstations[0], offers_box(name))]
         for position in movers.positions(action):
