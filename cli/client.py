@@ -70,7 +70,7 @@ class Client:
         answer: type[T],
         seconds: float,
     ) -> T:
-        give_up = math.inf
+        deadline, give_up = time.monotonic() + seconds, math.inf
         sent = False
         while True:
             try:
@@ -78,7 +78,7 @@ class Client:
                 connection, prefix = _connection(url, seconds)
                 with closing(connection):
                     connection.connect()
-                    sent = True
+                    sent, give_up = True, math.inf  # each restart of the gateway gets its time
                     signed = {**headers, "Authorization": f"Bearer {token}"}
                     connection.request(method, prefix + target, body, signed)
                     response = connection.getresponse()
@@ -91,7 +91,7 @@ class Client:
                 problem = self._describe(error)
                 if self._remote and not sent:
                     raise NoGatewayError(problem) from None
-                give_up = min(give_up, time.monotonic() + min(seconds, RETRY_SECONDS))
+                give_up = min(give_up, deadline, time.monotonic() + RETRY_SECONDS)
                 if not isinstance(error, TimeoutError) and time.monotonic() < give_up:
                     time.sleep(0.1)
                     continue

@@ -5,6 +5,7 @@ This part has no broker and reads no clock, so simulations run it as it is.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
 
 import msgspec
 
@@ -131,7 +132,9 @@ class Node[E: Engine](ABC):
         store.put_runs(ordered.values())
         store.update_runs(run for key, run in effects.changed.items() if key not in ordered)
         if self.leads and (effects.events or self.local_events):
-            store.add_events([*effects.events, *self.local_events], self.plan.state.day)
+            # Those from before the first day need a date too, or they would be purged at once.
+            day = self.plan.state.day or datetime.fromtimestamp(self.plan.now, UTC).date()
+            store.add_events([*effects.events, *self.local_events], str(day))
         self.local_events.clear()
         outbox = self.links.take_changes()
         for peer in outbox.cleared:
