@@ -103,7 +103,7 @@ class MasterDesk(Desk):
         setup = Setup(
             version, site, node.membership.tree_for(definitions), _capacities(definitions)
         )
-        main = (setup.tree.main,)
+        setup.notify, main = definitions.notify, (setup.tree.main,)
         for name, action in definitions.actions.items():
             setup.actions[name] = replace(action, workstations=action.workstations or main)
             setup.capacities[ACTION + name] = action.concurrency

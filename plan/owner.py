@@ -126,6 +126,8 @@ class Owner:
             return "its start time"
         if verdict == Verdict.WAIT:
             return _PREDECESSORS
+        if order.spec.unconverted:
+            return "its conversion"
         if order.spec.confirm and not status.confirmed:
             return "confirmation"
         return None

@@ -166,6 +166,9 @@ class Explainer:
             case "failed" | "skipped":
                 fix = f"daybreak rerun {order.id}, or set-ok"
                 yield _Reason(words.failure(status.reason, status), fix, True)
+            case "waiting" if order.spec.unconverted:
+                fix = "finish its definition, remove `unconverted`, and `daybreak apply --today`"
+                yield _Reason(f"was not converted whole: {order.spec.unconverted}", fix, True)
             case "waiting" if order.spec.confirm and not status.confirmed:
                 # Its branch may yet be passed over, and then nobody needs to confirm it.
                 stuck = next(self._unmet(run), None) is None
@@ -222,6 +225,9 @@ class Explainer:
 
     def _place(self, run: Run) -> Iterator[_Reason]:
         name, facts = run.order.workstation, self._facts
+        if facts.state.recovering and (not name or needs_grant(run.order, facts.setup)):
+            fix = "start each agent, or: daybreak workstation dead NAME"
+            yield _Reason("waits until every agent has reported to the restored master", fix)
         if not name:
             yield _Reason(f"waits for a live member of pool {run.order.spec.pool} with a free slot")
         elif (standing := facts.standing(name)) == "drained":

@@ -241,6 +241,9 @@ class Job(Definition, frozen=True, kw_only=True, rename={"except_": "except"}):
     locks: Annotated[dict[Name, Literal["exclusive", "shared"]] | None, "Locks to take."] = None
     priority: Annotated[int, Between(0, 100), "Higher starts first."] = 50
     confirm: Annotated[bool, "Wait for an operator."] = False
+    unconverted: Annotated[
+        str | None, "What an import could not convert. The job does not start while this is here."
+    ] = None
     timeout: Annotated[Span | None, "End an attempt that runs for longer."] = None
     retries: Annotated[int, Between(0), "Further attempts after a failure."] = 0
     retry_delay: Annotated[Duration, "The pause before a retry."] = 0.0
@@ -285,6 +288,14 @@ class Stream(Definition, frozen=True, kw_only=True, rename={"except_": "except"}
     limit: Annotated[Count | None, "Jobs at once."] = None
 
 
+class Notify(Definition, frozen=True, kw_only=True):
+    secret: Annotated[Variable, "Names the master's secret with one or more Apprise URLs."]
+    events: Annotated[
+        tuple[str, ...], NotEmpty(), "Only these events, such as run.failed or link.*."
+    ] = ()
+    streams: Annotated[tuple[str, ...], NotEmpty(), "Only these streams' runs; * is allowed."] = ()
+
+
 class Definitions(Struct, frozen=True, kw_only=True):
     """`domains` and `workstations` are never empty: reading supplies `root` and `main`."""
 
@@ -293,5 +304,6 @@ class Definitions(Struct, frozen=True, kw_only=True):
     workstations: Annotated[dict[Name, Workstation], "The machines that run jobs."]
     calendars: Annotated[dict[Name, Calendar], "Which days are workdays."] = {}
     resources: Annotated[dict[Name, Resource], "Counted things that jobs take."] = {}
+    notify: Annotated[dict[Name, Notify], "Where alerts are sent."] = {}
     actions: Annotated[dict[Name, Action], "Kinds of file transfer."] = {}
     streams: Annotated[dict[Name, Stream], "Scheduled groups of jobs."] = {}

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from .definitions import Action, Site
+from .definitions import Action, Notify, Site
 from .events import Event
 from .requests import Verb
 from .runs import Order, Status
@@ -29,6 +29,7 @@ class Setup(Base):
     tree: Tree
     capacities: dict[str, int]  # by claim
     actions: dict[str, Action] = {}  # their `workstations` are always set
+    notify: dict[str, Notify] = {}
 
 
 class Keys(Base):
@@ -43,6 +44,7 @@ class Slice(Base):
     gone: list[str] = []  # copies to drop
     watchers: dict[str, list[str]] = {}  # who waits for the receiver's runs, by target
     through: str | None = None  # the last day that is now complete
+    whole: bool = False  # a snapshot: its copies replace all that the receiver has
 
 
 class Recall(Base):
@@ -134,6 +136,7 @@ class Inventory(Base):
 
     runs: list[Copy]
     trusted: bool  # false if the sender's store is new or restored
+    day: str = ""  # the last that it heard from the master
 
 
 type Message = (

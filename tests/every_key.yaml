@@ -47,6 +47,8 @@ actions:
   feeds:
     from: {url: "ftps://bank@feeds.example.com:990/out", tls: implicit, ca_file: /etc/feeds.pem}
     to: {url: "s3://feeds/in", server: "https://s3.example.com", region: eu-west-2, secret: STORE}
+notify:
+  ops: {secret: OPS_URL, events: [run.failed, link.*], streams: [eod*], description: On call}
 streams:
   eod:
     description: End of day in Zürich and São Paulo
@@ -98,6 +100,7 @@ streams:
         clears: extracted
         needs: {tape: 1}
         confirm: true
+        unconverted: a plug-in job type
         dir: /data/{{REGION}}
         user: backup
         carry_days: 7
