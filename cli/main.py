@@ -1,5 +1,6 @@
 """The `daybreak` command. Only the module of the command that is given is imported."""
 
+import keyword
 import os
 import sys
 from importlib import import_module
@@ -34,6 +35,7 @@ COMMANDS = {
     **_entries("Definitions", "checking", "check schema"),
     **_entries("Definitions", "forecast", "forecast"),
     **_entries("Definitions", "applying", "versions", "apply"),
+    **_entries("Definitions", "importing", "import"),
     **_entries("Watching", "runs", "runs why log"),
     **_entries("Watching", "waiting", "wait"),
     **_entries("Watching", "alerts", changes="alerts"),
@@ -64,7 +66,7 @@ def build(arguments: list[str]) -> Any:
     named = _command_name(arguments)
     for name in [named] if named in COMMANDS else COMMANDS:
         module, panel, _ = COMMANDS[name]
-        command = getattr(import_module(f".{module}", __package__), name.replace("-", "_"))
+        command = getattr(import_module(f".{module}", __package__), _identifier(name))
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, rich_help_panel=panel)
         else:
@@ -72,6 +74,10 @@ def build(arguments: list[str]) -> Any:
     root = typer.main.get_command(app)
     _lend_options(root)
     return root
+
+
+def _identifier(command: str) -> str:
+    return command.replace("-", "_") + "_" * keyword.iskeyword(command)
 
 
 def _command_name(arguments: list[str]) -> str:

@@ -1,0 +1,1 @@
+"""Control-M, HWA composer and crontab files, turned into definitions."""
