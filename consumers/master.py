@@ -40,6 +40,7 @@ class Master(Loop[MasterNode]):
         )
         super().__init__(home, pulse, post, node)
         self._provisioner = Provisioner(home, post, node.plan.memory, self.push)
+        node.desk.admits = self._provisioner.admits
         self._provisioned: object = None
         self._next_repair = 0.0
         self._clock = NewDayClock(partial(self.push, node.newday.look_at_clock))

@@ -1,6 +1,7 @@
 """The changes that only the master can make."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from ..plan import words
 from ..plan.times import add_days
 from ..schema import requests as r
 from ..schema.definitions import Definitions
-from ..schema.envelopes import Call, Install, Reply
+from ..schema.envelopes import Call, Install, Reply, Ticket
 from ..schema.errors import InvalidError, RefusedError, UnreachableError
 from ..schema.messages import Setup
 from ..schema.packing import decoder, unpack
@@ -28,6 +29,8 @@ class MasterDesk(Desk):
         super().__init__(node.engine, node.store, node.hearing)
         self._node, self._engine = node, node.engine
         self._listening: list[tuple[Call, str, float]] = []  # for whom, and since when
+        self._tickets: dict[str, Ticket] = {}  # by key, until the broker will accept them
+        self.admits: Callable[[str], bool] = lambda name: True
 
     def take(self, call: Call) -> None:
         match call.request:
@@ -77,10 +80,23 @@ class MasterDesk(Desk):
                 ticket = node.membership.enroll(request.name, node.ticket_office)
                 message = f"a ticket was made for {request.name}"
                 self._audit(call, "workstation.enrolled", message, peer=request.name)
-                return ticket
+                self._tickets[call.key] = ticket
+                return LATER
         return super()._change(call)
 
+    def _ticket_reply(self, key: str) -> Reply | None:
+        if key not in self._tickets:
+            return Reply.of(RefusedError("the master was restarted meanwhile; enroll again"))
+        try:
+            name = self._tickets[key].workstation
+            return Reply.of(self._tickets.pop(key)) if self.admits(name) else None
+        except DaybreakError as error:
+            del self._tickets[key]
+            return Reply.of(error)
+
     def _late_reply(self, call: Call, overdue: bool) -> Reply | None:
+        if isinstance(call.request, r.Enroll):
+            return self._ticket_reply(call.key)
         if not isinstance(call.request, r.StartNewDay):
             return super()._late_reply(call, overdue)
         day = self._plan.state.day

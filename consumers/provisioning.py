@@ -12,7 +12,7 @@ from ..broker.amqp import AmqpConnection, ClosedError
 from ..broker.post import Post
 from ..broker.topology import Declaration
 from ..host.home import Home
-from ..schema.errors import DaybreakError
+from ..schema.errors import DaybreakError, UnreachableError
 from ..schema.memory import ONLY, Memory
 from .node import Step
 
@@ -39,6 +39,15 @@ class Provisioner:
         if everything:
             self._made, self._logins = set(), {}
         self._wanted.set()
+
+    def admits(self, name: str) -> bool:
+        """Whether the broker has this workstation's newest password. Raises if it cannot get it."""
+        login, account = self._logins.get(name), self._memory.accounts.get(name)
+        if login and account and login[0] == account.password_hash:
+            return True
+        if self.trouble:
+            raise UnreachableError(f"cannot set up the broker: {self.trouble}")
+        return False
 
     async def prepare(self, connection: AmqpConnection) -> None:
         """On each new connection, since the broker may have lost its data."""
@@ -97,6 +106,7 @@ class Provisioner:
             if self._logins.get(name) != login:
                 await asyncio.to_thread(self._put, name, login)
                 self._logins[name] = login
+                self._push(lambda: None)  # a turn, since its ticket may be waiting for this
 
     def _delete(self, name: str) -> None:
         management.delete_user(broker_address(self._home), self._post.names.user(name))
