@@ -1,5 +1,6 @@
 """Performs an action's requests, one at a time, over connections that it keeps."""
 
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -186,7 +187,7 @@ class Carrier:
             # A server may repeat what it was sent. An S3 secret has several parts.
             whole = value.decode(errors="replace").strip()
             for secret in (whole, *(part for part in whole.split(":") if len(part) > 7)):
-                text = text.replace(secret, "***") if secret else text
+                text = re.sub(re.escape(secret), "***", text, flags=re.I) if secret else text
         failure.args = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in text),)
         failure.__context__ = None
         return failure

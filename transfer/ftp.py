@@ -141,7 +141,9 @@ class FtpFolder(Folder):
         if answer.startswith(("452", "552")) or "No space left" in answer:
             return FullError()
         kind = FileError if isinstance(error, ftplib.error_perm) else TransferError
-        return kind(f"the server said: {answer}")
+        # All that vsftpd and others say about a full disk.
+        hint = "; check its disk and quota" if answer.startswith(("426", "451")) else ""
+        return kind(f"the server said: {answer.rstrip('.')}{hint}")
 
 
 class FtpSink(Sink):

@@ -66,10 +66,10 @@ class WebSource(Source):
                 response.close()
             if response.status in MISSING:
                 return None
-            _check(response)
             # A server redirects from a folder's name to its index page.
             if (response.url or "").partition("?")[0].endswith("/"):
                 return Entry("folder")
+            _check(response)
             return _entry(response)
 
     def entries(self, folder: str) -> dict[str, Entry]:
