@@ -1,5 +1,6 @@
 """Versions of the definitions: `apply` and `versions`."""
 
+import math
 import shlex
 import time
 from pathlib import Path
@@ -117,14 +118,17 @@ def has_confirmed(workstation: WorkstationView, version: int) -> bool:
 
 
 def _await_confirmations(client: Client, version: int) -> None:
-    deadline = time.monotonic() + CONFIRM_SECONDS
+    deadline, fewest = time.monotonic() + CONFIRM_SECONDS, math.inf
     while True:
         status = client.get("status", None, StatusView)
         behind = [it for it in status.workstations if not has_confirmed(it, version)]
         expected = [it.name for it in behind if it.state in ("active", "drained")]
         # An older status may lack the workstations that this version adds.
         current = (status.version or 0) >= version
-        if (current and not expected) or time.monotonic() > deadline:
+        if len(expected) < fewest:  # a large plan is worth waiting for while it keeps arriving
+            deadline, fewest = time.monotonic() + CONFIRM_SECONDS, len(expected)
+        silent = {it.name for it in behind if it.last_heard}
+        if (current and silent.issuperset(expected)) or time.monotonic() > deadline:
             break
         time.sleep(0.05)
     for state, phrase in (("new", "not joined yet"), ("dead", "declared dead")):

@@ -155,6 +155,8 @@ class Explainer:
         match status.state:
             case "ok":
                 yield _Reason(f"ended ok{self._when(' at ', status.ended)}{note}")
+            case "running" if order.spec.transfer and not status.moved:
+                yield _Reason(f"waits for a mover of {order.spec.transfer.action} to take it")
             case "running":
                 yield _Reason(
                     f"is running on {order.workstation}{self._when(' since ', status.started)}"
@@ -196,7 +198,9 @@ class Explainer:
         doubt = facts.state.doubt_since
         if due and due > facts.now:
             what = "its next repeat" if status.due else "its start time"
-            what = f"retry {status.retried} of {order.spec.retries}" if status.retried else what
+            action = order.spec.transfer and facts.setup.actions.get(order.spec.transfer.action)
+            retries = max(order.spec.retries, action.retries if action else 0)
+            what = f"retry {status.retried} of {retries}" if status.retried else what
             yield _Reason(f"waits for {what}{self._when(', ', due)}")
         elif due and doubt is not None and due > doubt:
             yield _Reason("waits, because the clock has jumped", "daybreak clock confirm")
@@ -228,6 +232,10 @@ class Explainer:
         if facts.state.recovering and (not name or needs_grant(run.order, facts.setup)):
             fix = "start each agent, or: daybreak workstation dead NAME"
             yield _Reason("waits until every agent has reported to the restored master", fix)
+        if run.custody.recalled and (successor := run.custody.successor):
+            place = successor.workstation or f"pool {successor.spec.pool}"
+            fix = f"bring {name} back, or if it is gone: daybreak workstation dead {name}"
+            yield _Reason(f"moves to {place} once {name} has given it up", fix)
         if not name:
             yield _Reason(f"waits for a live member of pool {run.order.spec.pool} with a free slot")
         elif (standing := facts.standing(name)) == "drained":
