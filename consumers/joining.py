@@ -97,7 +97,8 @@ async def _knock(ticket: Ticket, key: Key) -> None:
         try:
             connection = await _open(ticket, ticket.broker_url)
             channel = await connection.channel()
-            channel.raw.basic_publish(entry, topology.key(None, MASTER, "calls"), sealed)
+            if channel.raw.is_open:  # the master cuts the ticket's user off once it has the knock
+                channel.raw.basic_publish(entry, topology.key(None, MASTER, "calls"), sealed)
             await _close(connection)
             admitted = time.monotonic()
         except ClosedError as error:
