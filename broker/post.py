@@ -1,9 +1,10 @@
 """How a process sends envelopes: signed with its workstation's key, through its own exchange."""
 
 from collections.abc import Awaitable, Callable
+from functools import cached_property
 
 from ..host.home import Home
-from ..host.keys import load_key
+from ..host.keys import Key, load_key
 from ..schema.envelopes import Answer, AnyBody, Call, Envelope, Reply
 from ..schema.tree import Tree
 from . import topology
@@ -22,8 +23,11 @@ class Post:
         self.identity = home.identity()
         self.workstation = self.identity.workstation
         self.names = Names(self.identity.site)
-        self.key = load_key(home)
         self.tree: Tree | None = None
+
+    @cached_property
+    def key(self) -> Key:
+        return load_key(self._home)
 
     def connect(
         self,

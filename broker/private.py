@@ -34,6 +34,8 @@ _EVERY_VM = "+fnu -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}"
 # In place of RabbitMQ's defaults, which size tables for a million processes, pin schedulers to
 # cores that several homes share, and would spin while idle.
 _NODE_VM = "+P 262144 +Q 16384 +t 2000000 +sbwt none +sbwtdcpu none +sbwtdio none"
+# Small carriers and no cache of them, so that what the boot needed goes back to the system.
+_NODE_VM += " +MMmcs 0 +Musmbcs 64 +Mulmbcs 512 +Musbct 256"
 
 
 class Launch(NamedTuple):
