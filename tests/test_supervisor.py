@@ -218,5 +218,6 @@ def test_a_stranger_with_a_recorded_pid_is_down_and_unharmed(home, launch):
 
 def test_stopping_a_copy_of_a_home_leaves_the_original_up(home, tmp_path):
     pid = bring_up(home)
-    assert not lifecycle.stop(Home(shutil.copytree(home.path, tmp_path / "copy")))
+    copy = shutil.copytree(home.path, tmp_path / "copy", ignore=shutil.ignore_patterns("*.bell"))
+    assert not lifecycle.stop(Home(copy))
     assert processes(home)["supervisor"].pid == pid
