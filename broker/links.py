@@ -19,11 +19,11 @@ from ..schema.tree import MASTER
 BEAT_SECONDS = 2.0
 _HELLO_SECONDS = 0.25  # at first; doubles while there is no answer
 _LINGER_SECONDS = 0.02  # how long parts that nobody waits for may gather
+_PACE_SECONDS = 0.1  # and how often they go in a steady flow, which they would otherwise slow
 _STALL_SECONDS = 3.0
 _LONGEST_STALL_SECONDS = 12.0
 _CHUNK_BYTES = 512 * 1024
 _MOST_EARLY_PARTS = 10_000
-EPOCH = 1  # there is one master, so its lease never changes hands
 
 _batch = decoder(list[Message])
 
@@ -55,6 +55,7 @@ class Link:
     published: int = 0  # no part above this has ever left
     unpublished: list[Part] = field(default_factory=list)  # the newest parts
     publish_at: float = float("inf")
+    published_at: float = float("-inf")
     bulky: bool = False
     resend_from: int = 0
 
@@ -97,6 +98,7 @@ class Links:
         self._links: dict[str, Link] = {}
         self._busy: set[str] = set()  # peers that something is due to
         self._changes = OutboxChanges()
+        self.epoch = 1  # a master's rises each time that it takes the lease
         self.listening = True  # while it is not, silence on a link means nothing
         if ONLY not in memory.incarnation:
             memory.incarnation.put(ONLY, int(wall * 1000))
@@ -132,7 +134,7 @@ class Links:
         """Yields what the engine must know: a turn of events, or a batch to `read`."""
         body, link = envelope.body, self.link(envelope.sender)
         assert isinstance(body, Parts | Heartbeat)
-        if envelope.epoch < link.state.epoch:
+        if envelope.epoch < link.state.epoch and envelope.incarnation == link.state.incarnation:
             return
         if envelope.incarnation < link.state.incarnation:
             self._answer(link)  # which tells it that it is an old copy
@@ -234,7 +236,8 @@ class Links:
             self._changes.added.append((peer, link.sent, part))
             if link.open:
                 link.unpublished.append(part)
-        link.publish_at = min(link.publish_at, now if urgent else now + _LINGER_SECONDS)
+        at_leisure = max(now + _LINGER_SECONDS, link.published_at + _PACE_SECONDS)
+        link.publish_at = min(link.publish_at, now if urgent else at_leisure)
         # A day's plan goes by mailman. A few runs ordered by hand are not worth the extra step.
         first = messages[0]
         link.bulky |= isinstance(first, Slice) and bool(first.staged or first.through)
@@ -274,7 +277,7 @@ class Links:
             parts, link.unpublished, link.publish_at = link.unpublished, [], float("inf")
             if link.open:
                 yield from self._wrap(link, parts, link.sent - len(parts) + 1, link.bulky)
-            link.bulky = False
+            link.bulky, link.published_at = False, now
 
     def _wrap(
         self, link: Link, parts: list[Part], first: int, by_mailman: bool
@@ -321,4 +324,6 @@ class Links:
         return 0
 
     def _envelope(self, link: Link, body: Parts | Heartbeat, sequence: int) -> Envelope:
-        return Envelope(self._site, self._me, link.peer, body, self.incarnation, EPOCH, sequence)
+        return Envelope(
+            self._site, self._me, link.peer, body, self.incarnation, self.epoch, sequence
+        )
