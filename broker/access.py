@@ -57,7 +57,7 @@ def settle_access(home: Home, settings: Settings) -> Access:
         ports[public] = settings.broker_port
     fixed = public in ports and bool(settings.broker_port or _has_other_workstations(home))
     for use in dict.fromkeys((public, "amqp", "api", "distribution", "epmd")):
-        host = tls_interface(settings) if use == "tls" else LOOPBACK
+        host = tls_interface(settings.listen) if use == "tls" else LOOPBACK
         if use == public and fixed:
             _require_port(home, host, ports[use])
         elif use not in ports or _bind_error(host, ports[use]):
@@ -68,13 +68,13 @@ def settle_access(home: Home, settings: Settings) -> Access:
     return access
 
 
-def tls_interface(settings: Settings) -> str:
+def tls_interface(listen: str | None) -> str:
     """The address for the TLS listener; empty for all of them.
 
     Others may know this machine by a name or an address that leads elsewhere from here, as behind
     NAT. So only an address that this machine really has narrows the listener.
     """
-    host = LOOPBACK if settings.listen == "localhost" else settings.listen or LOOPBACK
+    host = LOOPBACK if listen == "localhost" else listen or LOOPBACK
     is_address = ":" in host or host.replace(".", "").isdigit()
     return host if is_address and not _bind_error(host, 0) else ""
 

@@ -18,16 +18,23 @@ class BrokerAddress(Struct, frozen=True):
 
 
 def has_private_broker(home: Home, settings: Settings) -> bool:
-    return home.identity().master and not settings.broker_url
+    return not (home.identity().broker_url or settings.broker_url)
 
 
 def broker_address(home: Home) -> BrokerAddress:
     identity = home.identity()
     if identity.broker_url:
         return BrokerAddress(identity.broker_url, None, identity.broker_ca)
-    settings = load_settings(home)
+    return master_address(home)
+
+
+def master_address(home: Home) -> BrokerAddress:
+    """With the right to declare and to write anywhere."""
+    identity, settings = home.identity(), load_settings(home)
     if settings.broker_url:
         return BrokerAddress(settings.broker_url, settings.broker_api_url, _own_ca(settings))
+    if backup := identity.backup:
+        return BrokerAddress(backup.broker_url, backup.broker_api_url, identity.broker_ca)
     access = _private_access(home)
     return BrokerAddress(
         f"amqp://{USER}:{access.password}@127.0.0.1:{access.ports['amqp']}/%2F",
@@ -39,7 +46,7 @@ def public_address(home: Home) -> BrokerAddress:
     """What another workstation is told, once its own login is put in the URL."""
     settings = load_settings(home)
     if not (settings.listen and has_private_broker(home, settings)):
-        return broker_address(home)
+        return master_address(home)
     host = f"[{settings.listen}]" if ":" in settings.listen else settings.listen
     url = f"amqps://{host}:{_private_access(home).ports['tls']}/%2F"
     ca = _own_ca(settings) if settings.tls_cert else home.authority.read_text("ascii")

@@ -8,7 +8,7 @@ from ..host.keys import Key, load_key
 from ..schema.envelopes import Answer, AnyBody, Call, Envelope, Reply
 from ..schema.tree import Tree
 from . import topology
-from .address import broker_address
+from .address import broker_address, master_address
 from .amqp import AmqpConnection
 from .sealing import SealError, seal, unseal
 from .session import Consumer, Delivery, Session
@@ -35,10 +35,11 @@ class Post:
         consumers: list[Consumer],
         *,
         heartbeat: int = 10,
+        as_master: bool = False,
         prepare: Callable[[AmqpConnection], Awaitable[None]] | None = None,
     ) -> Session:
         self.session = Session(
-            lambda: broker_address(self._home),
+            lambda: (master_address if as_master else broker_address)(self._home),
             f"daybreak {self.workstation} {role}",
             self.names.entry(self.workstation),
             consumers,

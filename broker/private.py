@@ -59,7 +59,7 @@ def prepare_node(home: Home, settings: Settings) -> Launch:
         ".erlang.cookie": secrets.token_hex(32).encode(),
     }
     if settings.listen:
-        contents["tls.pem"], contents["tls.key"] = _certificate(home, settings, settings.listen)
+        contents["tls.pem"], contents["tls.key"] = certificate_for(home, settings, settings.listen)
     for name, content in contents.items():
         write_private(home.broker / name, content, durable=False)
     return Launch(
@@ -93,7 +93,7 @@ def _configuration(access: Access, settings: Settings) -> bytes:
         f"management.tcp.port = {access.ports['api']}",
     ]
     if settings.listen:
-        interface, port = tls_interface(settings), access.ports["tls"]
+        interface, port = tls_interface(settings.listen), access.ports["tls"]
         lines += [
             f"listeners.ssl.default = {f'{interface}:{port}' if interface else port}",
             "ssl_options.certfile = tls.pem",
@@ -118,7 +118,7 @@ def _definitions(access: Access) -> bytes:
     return msgspec.json.encode({"vhosts": [{"name": "/"}], "users": [user], "permissions": [grant]})
 
 
-def _certificate(home: Home, settings: Settings, host: str) -> tuple[bytes, bytes]:
+def certificate_for(home: Home, settings: Settings, host: str) -> tuple[bytes, bytes]:
     # Imported late: cryptography would add half to the size of every supervisor.
     from ..host.certificates import issue_certificate, read_certificate
 

@@ -26,8 +26,9 @@ _DURABLE = pika.BasicProperties(delivery_mode=2)
 
 class Delivery(NamedTuple):
     body: bytes
-    headers: dict[str, Any]
+    properties: Any
     key: str
+    redelivered: bool
     channel: Channel
     tag: int
 
@@ -108,8 +109,8 @@ class Consumer:
         self._idle.set()
 
     def _deliver(self, channel: Channel, method: Any, properties: Any, body: bytes) -> None:
-        headers = properties.headers or {}
-        self.handle(Delivery(body, headers, method.routing_key, channel, method.delivery_tag))
+        key, again = method.routing_key, method.redelivered
+        self.handle(Delivery(body, properties, key, again, channel, method.delivery_tag))
 
 
 class Session:
@@ -126,6 +127,7 @@ class Session:
         """`prepare` runs on each new connection, before anything is consumed."""
         self._address, self._name, self._exchange = address, name, exchange
         self._consumers, self._heartbeat, self._prepare = consumers, heartbeat, prepare
+        self._consumers_changed = asyncio.Event()
         self._outlet: AmqpChannel | None = None
         self._publishing: AmqpConnection | None = None
         self.connection: AmqpConnection | None = None
@@ -156,6 +158,22 @@ class Session:
             properties = pika.BasicProperties(delivery_mode=2, headers={"to": to})
         outlet.raw.basic_publish(self._exchange, key, body, properties)
         return True
+
+    def reply(self, queue: str, body: bytes, correlation_id: str | None) -> None:
+        """JSON, straight to a queue."""
+        if self._outlet and self._outlet.raw.is_open:
+            properties = pika.BasicProperties(
+                content_type="application/json", correlation_id=correlation_id, delivery_mode=2
+            )
+            self._outlet.raw.basic_publish("", queue, body, properties)
+
+    def add(self, consumer: Consumer) -> None:
+        self._consumers.append(consumer)
+        self._consumers_changed.set()
+
+    def remove(self, consumer: Consumer) -> None:
+        self._consumers.remove(consumer)
+        self._consumers_changed.set()
 
     async def run(self) -> NoReturn:
         loop = asyncio.get_running_loop()
@@ -197,10 +215,16 @@ class Session:
                 connection.close()
 
     async def _keep_consumers(self, group: asyncio.TaskGroup, connection: AmqpConnection) -> None:
-        for consumer in self._consumers:
-            group.create_task(consumer.keep(connection))
-            if consumer.exclusive:
-                await consumer.started.wait()
+        tasks: dict[Consumer, asyncio.Task[NoReturn]] = {}
+        while True:
+            self._consumers_changed.clear()
+            for consumer in tasks.keys() - self._consumers:
+                tasks.pop(consumer).cancel()
+            for consumer in [each for each in self._consumers if each not in tasks]:
+                tasks[consumer] = group.create_task(consumer.keep(connection))
+                if consumer.exclusive:
+                    await consumer.started.wait()
+            await self._consumers_changed.wait()
 
     async def _keep_outlet(self, connection: AmqpConnection) -> NoReturn:
         while True:

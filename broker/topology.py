@@ -6,6 +6,7 @@ this very domain: then it is for no one, and goes to the dead queue.
 """
 
 import re
+from collections.abc import Iterable
 
 from ..schema import movers
 from ..schema.definitions import Action
@@ -14,6 +15,7 @@ from ..schema.tree import MASTER, Tree
 type Box = str  # link, calls, commands, services, replies, or one of the two below
 type Declaration = tuple[str, ...]  # a kind, then its names
 
+EVENTS = "daybreak.events"
 _HERE = "="  # ends the path in a key; no domain can have this name
 _GATEWAY_BOXES: tuple[Box, ...] = ("services", "replies")
 
@@ -31,6 +33,23 @@ class Names:
 
     def queue(self, workstation: str, box: Box) -> str:
         return f"{self._prefix}.to.{workstation}.{box}"
+
+    def publisher(self, name: str) -> str:
+        """Its exchange, and its user."""
+        return self.user(f"publisher.{name}")
+
+    def inbox(self, publisher: str) -> str:
+        return f"{self._prefix}.inbox.{publisher}"
+
+    def own_queues(self, publisher: str | None) -> str:
+        """A regular expression for the queues that a publisher, or any, may make for itself."""
+        own = re.escape(self.publisher(publisher or "")) + ("" if publisher else "[^.]+")
+        return rf"^(amq\.gen-|{own}\.).*$"
+
+    def may_reply_to(self, publisher: str, queue: str) -> bool:
+        return queue.startswith(
+            ("amq.gen-", "amq.rabbitmq.reply-to.", f"{self.publisher(publisher)}.")
+        )
 
     def mail(self, domain: str, mailman: str) -> str:
         return f"{self._prefix}.mail.{domain}.{mailman}"
@@ -82,7 +101,7 @@ def declarations(names: Names, tree: Tree, actions: dict[str, Action]) -> list[D
         exchange = names.exchange(tree.path_of(name))
         wanted += [("fanout", names.entry(name)), ("forward", names.entry(name), exchange, "")]
         boxes: list[Box] = ["link", "calls"]
-        if name == tree.main:
+        if name in tree.masters:
             boxes += _GATEWAY_BOXES
         elif workstation.gateway:
             boxes += [*_GATEWAY_BOXES, "commands"]
@@ -100,6 +119,24 @@ def declarations(names: Names, tree: Tree, actions: dict[str, Action]) -> list[D
         for receiver, each in owned:
             wanted += _box(names, names.exchange(tree.path_of(receiver)), receiver, each)
     return wanted
+
+
+def for_publishers(names: Names, publishers: Iterable[str]) -> list[Declaration]:
+    wanted: list[Declaration] = [("topic", EVENTS, "")]
+    for name in publishers:
+        exchange, queue = names.publisher(name), names.inbox(name)
+        # A fanout heeds no routing key, nor the headers that would add others.
+        wanted += [("fanout", exchange), ("inbox", queue), ("deliver", exchange, queue, "")]
+    return wanted
+
+
+def publisher_permissions(names: Names, name: str, *, subscribes: bool) -> dict[str, str]:
+    own, events = names.own_queues(name), f"|^{re.escape(EVENTS)}$" * subscribes
+    return {
+        "configure": own,
+        "write": f"{own}|^{re.escape(names.publisher(name))}$",
+        "read": own + events,
+    }
 
 
 def _box(names: Names, exchange: str, receiver: str, box: Box) -> list[Declaration]:

@@ -3,7 +3,9 @@
 import http.client
 import math
 import os
+import ssl
 import time
+from collections import deque
 from contextlib import closing
 from typing import Any
 from urllib.parse import urlencode, urlsplit
@@ -43,7 +45,8 @@ def not_up(home: Home) -> NoGatewayError:
 class Client:
     def __init__(self, home: Home | None = None) -> None:
         """Given a home, it calls that home's gateway whatever DAYBREAK_URL says."""
-        self._remote = None if home else remote_url()
+        # Several, such as both masters' gateways, are tried in turn.
+        self._remote = deque([] if home else (remote_url() or "").replace(",", " ").split())
         self._home = home or current_home()
 
     def get[T](
@@ -71,7 +74,7 @@ class Client:
         seconds: float,
     ) -> T:
         deadline, give_up = time.monotonic() + seconds, math.inf
-        sent = False
+        sent, failures = False, 0
         while True:
             try:
                 url, token = self._locate()
@@ -89,7 +92,8 @@ class Client:
                 problem = str(error)
             except (OSError, http.client.HTTPException) as error:
                 problem = self._describe(error)
-                if self._remote and not sent:
+                self._remote.rotate(-1)
+                if self._remote and not sent and (failures := failures + 1) >= len(self._remote):
                     raise NoGatewayError(problem) from None
                 give_up = min(give_up, deadline, time.monotonic() + RETRY_SECONDS)
                 if not isinstance(error, TimeoutError) and time.monotonic() < give_up:
@@ -103,7 +107,7 @@ class Client:
             token = os.environ.get("DAYBREAK_TOKEN", "").strip()
             if not (token and token.isascii() and token.isprintable()):
                 raise InvalidError("DAYBREAK_URL needs DAYBREAK_TOKEN; set it to the site's token")
-            return self._remote, token
+            return self._remote[0], token
         # Asked first, so that the token never goes to whoever has a stopped gateway's port now.
         if not is_up(self._home):
             raise not_up(self._home)
@@ -122,6 +126,8 @@ class Client:
 
     def _describe(self, error: Exception) -> str:
         cause = getattr(error, "strerror", None) or str(error)[:200]
+        if isinstance(error, ssl.SSLError | FileNotFoundError) and self._remote:
+            return f"TLS failed ({cause}); set DAYBREAK_CA to the PEM file of the site's authority"
         if self._remote:
             return f"the gateway does not answer ({cause}); check DAYBREAK_URL, and that it is up"
         return f"the gateway does not answer ({cause}); see `daybreak status` and `daybreak doctor`"
@@ -133,14 +139,16 @@ def _fields(request: Request) -> dict[str, Any]:
 
 
 def _connection(url: str, seconds: float) -> tuple[http.client.HTTPConnection, str]:
-    kinds: dict[str, type[http.client.HTTPConnection]]
-    kinds = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
     try:
         parts = urlsplit(url)
-        if parts.scheme in kinds and parts.hostname:
-            kind = kinds[parts.scheme]
-            connection = kind(parts.hostname, parts.port or kind.default_port, timeout=seconds)
-            return connection, parts.path.rstrip("/")
+        host, prefix = parts.hostname, parts.path.rstrip("/")
+        if host and parts.scheme == "http":
+            return http.client.HTTPConnection(host, parts.port, timeout=seconds), prefix
+        if host and parts.scheme == "https":
+            tls = ssl.create_default_context(cafile=os.environ.get("DAYBREAK_CA") or None)
+            return http.client.HTTPSConnection(
+                host, parts.port, timeout=seconds, context=tls
+            ), prefix
     except ValueError, http.client.InvalidURL:
         pass
     raise InvalidError("DAYBREAK_URL is not a gateway's URL; write it like https://host:port")
@@ -156,7 +164,13 @@ def _decode[T](url: str, status: int, body: bytes, answer: type[T]) -> T:
             f"{urlsplit(url).hostname} gave an answer that daybreak cannot read (HTTP {status}); "
             "check that it is a gateway, and of this version"
         ) from None
-    kinds = {400: InvalidError, 413: InvalidError, 409: RefusedError, 503: UnreachableError}
+    kinds = {
+        400: InvalidError,
+        413: InvalidError,
+        403: RefusedError,
+        409: RefusedError,
+        503: UnreachableError,
+    }
     raise kinds.get(status, DaybreakError)(message)
 
 

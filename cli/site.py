@@ -4,7 +4,15 @@ from typing import Annotated, Any
 
 import typer
 
-from ..schema.requests import Change, ConfirmClock, Enroll, GetRoute, SetWorkstation, StartNewDay
+from ..schema.requests import (
+    Change,
+    ConfirmClock,
+    Enroll,
+    GetRoute,
+    SetWorkstation,
+    StartNewDay,
+    Switchover,
+)
 from ..schema.views import Done
 from .client import Client
 from .terminal import answer, ask, say, show_json
@@ -24,6 +32,14 @@ def newday() -> None:
     """
     ask("Start the next day now? The date never goes back.")
     change("newday", StartNewDay())
+
+
+def switchover() -> None:
+    """Make the backup master the active one, or the other way round.
+
+    Example: `daybreak switchover --reason 'kernel upgrade on main'`
+    """
+    change("switchover", Switchover())
 
 
 clock = typer.Typer(

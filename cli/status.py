@@ -21,7 +21,9 @@ def status() -> None:
     Example: `daybreak status --json`
     """
     home = current_home()
-    view = Client().get("status", None, StatusView) if remote_url() else read_status(home)
+    view = (
+        Client().get("status", None, StatusView) if remote_url() else read_status(home, login=True)
+    )
     running = any(process.state != "down" for process in view.processes)
     if given.json:
         show_json(view)
@@ -36,7 +38,7 @@ def status() -> None:
 
 
 def _show_status(view: StatusView) -> None:
-    facts = {"day": view.day, "version": view.version, "gateway": view.console_url}
+    facts = {"day": view.day, "version": view.version, "console": view.console_url}
     show(["  ".join(f"{name} {value}" for name, value in facts.items() if value), ""])
     rows = (
         (f"{it.role} {it.name}".strip(), it.workstation, it.pid, it.state, it.restarts)

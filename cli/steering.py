@@ -45,7 +45,7 @@ def kill(pattern: Pattern) -> None:
 
 
 def cancel(pattern: Pattern) -> None:
-    """Skip runs that have not started.
+    """Skip runs that have not started, and stop transfers.
 
     Example: `daybreak cancel nightly/report`
     """

@@ -6,11 +6,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import takewhile
 from typing import Annotated
 
 import typer
 
 from ..schema.errors import InvalidError, RefusedError, UnreachableError
+from ..schema.locations import is_text
 from ..schema.requests import ListTransfers, RequestTransfer
 from ..schema.views import TransferView
 from .client import Client
@@ -19,7 +21,8 @@ from .terminal import answer, answer_table, console, count, duration, printable,
 from .waiting import FIRST_POLL_SECONDS, Timeout
 
 _LAST_POLL_SECONDS = 0.25
-_MOST_BARS = 20
+_MOST_BARS = 12
+_WINDOW = 100
 
 
 def transfer(
@@ -38,6 +41,8 @@ def transfer(
     """
     if timeout is not None and not wait:
         raise InvalidError("--timeout limits --wait; add that, or leave this out")
+    if odd := next((path for path in paths if not is_text(path)), None):
+        raise InvalidError(f"the path {odd!r} is not UTF-8; request its folder, or use a glob")
     client = Client()
     ids = client.post(
         "transfers", RequestTransfer(action=action, paths=paths, priority=priority), list[str]
@@ -64,43 +69,66 @@ def _is_stuck(it: TransferView) -> bool:
     return it.state in ("failed", "cancelled") or it.held
 
 
+def _has_ended(it: TransferView) -> bool:
+    return it.state == "done" or _is_stuck(it)
+
+
 def _await(client: Client, ids: list[str], timeout: float | None) -> list[TransferView]:
+    """Looks only at the head of the queue, so that a long one costs no more for each request."""
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    request, pause = ListTransfers(first=ids[0], limit=len(ids)), FIRST_POLL_SECONDS
-    with _bars() as draw:
-        while True:
+    ended: list[TransferView] = []
+    pause = FIRST_POLL_SECONDS
+    with _bars(len(ids)) as draw:
+        while left := len(ids) - len(ended):
+            is_late = time.monotonic() >= deadline
+            wanted = left if is_late else min(left, _WINDOW)
+            request = ListTransfers(first=ids[len(ended)], limit=wanted)
             try:
                 found = client.get("transfers", request, list[TransferView])
-                draw(found)
-                ended = all(it.state == "done" or _is_stuck(it) for it in found)
-                if ended or time.monotonic() >= deadline:
-                    return found
             except UnreachableError:  # a restart does not end a transfer
-                if time.monotonic() >= deadline:
+                if is_late:
                     raise
-            time.sleep(pause)
-            pause = min(pause * 1.2, _LAST_POLL_SECONDS)
+                time.sleep(_LAST_POLL_SECONDS)
+                continue
+            if len(found) < wanted:
+                raise RefusedError("the master no longer has these requests; was it restored?")
+            if is_late:
+                return ended + found
+            draw(len(ended), found)
+            ended += (head := list(takewhile(_has_ended, found)))
+            if len(head) < wanted:
+                time.sleep(pause)
+                pause = min(pause * 1.2, _LAST_POLL_SECONDS)
+    return ended
 
 
 @contextmanager
-def _bars() -> Iterator[Callable[[list[TransferView]], None]]:
+def _bars(total: int) -> Iterator[Callable[[int, list[TransferView]], None]]:
+    """Draws the requests that have not ended, given how many before them have."""
     if not sys.stderr.isatty():
-        yield lambda found: None
+        yield lambda before, found: None
         return
-    import rich.progress as bars
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.table import Column, Table
+    from rich.text import Text
 
-    text = [bars.TextColumn(f"{{task.fields[{name}]}}", markup=False) for name in ("path", "note")]
-    columns = (text[0], bars.BarColumn(24), bars.DownloadColumn(binary_units=True), text[1])
-    with bars.Progress(*columns, console=console(stderr=True), transient=True) as board:
-        tasks = [board.add_task("", visible=False, path="", note="") for _ in range(_MOST_BARS)]
+    screen = console(stderr=True)
+    with Live(console=screen, transient=True, auto_refresh=False) as live:
 
-        def draw(found: list[TransferView]) -> None:
-            if len(found) > _MOST_BARS:
-                found = sorted(found, key=lambda it: (it.state != "active", it.state != "queued"))
-            for task, it in zip(tasks, found, strict=False):
-                note = printable("  ".join(filter(None, [_state(it), it.mover, _outlook(it)])))
-                fields = {"path": printable(it.path), "note": note}
-                board.update(task, total=it.size, completed=it.bytes, visible=True, **fields)  # type: ignore[arg-type]
+        def draw(before: int, found: list[TransferView]) -> None:
+            going = [it for it in found if not _has_ended(it)]
+            path = Column(no_wrap=True, max_width=screen.width // 4)
+            table = Table.grid(path, "", Column(no_wrap=True), padding=(0, 1))
+            width = screen.width // 6
+            for it in sorted(going, key=lambda it: it.state != "active")[:_MOST_BARS]:
+                bar = ProgressBar(it.size or 1, it.bytes, width)
+                note = "  ".join(filter(None, [it.mover or it.state, _progress(it), _outlook(it)]))
+                table.add_row(Text(printable(it.path)), bar, Text(printable(note)))
+            if total > 1:
+                done = before + len(found) - len(going)
+                table.add_row("in all", ProgressBar(total, done, width), f"{done:,} of {total:,}")
+            live.update(table, refresh=True)
 
         yield draw
 

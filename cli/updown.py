@@ -74,7 +74,7 @@ def up(
         follower.show_news()
         say("daybreak has stopped; running jobs go on")
     elif given.json:
-        show_json(read_status(home))
+        show_json(read_status(home, login=True))
 
 
 def _interrupt_on_stop_signals() -> None:

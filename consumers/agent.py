@@ -10,6 +10,7 @@ from ..host.home import Home
 from ..host.jobs import Jobs, boot_id
 from ..host.output import purge_output, read_attempt
 from ..host.pulse import Pulse
+from ..host.settings import database_url
 from ..host.status import local_processes
 from ..plan.plan import Effects
 from ..plan.times import add_days
@@ -34,6 +35,7 @@ from .loop import Loop
 from .offering import Offering
 from .role import run_role
 from .siteview import site_view
+from .sweeping import Sweeper
 from .watching import Watching
 
 _HEARTBEAT_SECONDS = 5
@@ -57,7 +59,8 @@ class Agent(Loop[AgentNode]):
         self._jobs = Jobs(home, lambda end: self.push(partial(engine.attempt_ended, end)))
         self._watching = Watching(home, engine, self.push, self.complain)
         self._crew = CrewList(home, post, node.plan, time.monotonic())
-        self._offering = Offering(home, post, engine, self._crew)
+        self._sweeper = Sweeper(home, node.plan, self.push)
+        self._offering = Offering(home, post, engine, self._crew, self._sweeper.sweeping)
         self._lock = self.consumer("calls", exclusive=True)
         self._commands = self.consumer("commands")
         self._commands.wanted = False
@@ -66,6 +69,8 @@ class Agent(Loop[AgentNode]):
         self._shadowed_since: float | None = None
         self._processes: tuple[float, list[ProcessView]] = (0.0, [])
         self._purged_on = ""
+        # This home's master may be standing by, so it cannot speak for the home.
+        self._beside_shared_store = identity.master and database_url(home) is not None
         self.push(partial(node.catch_up, CATCH_UP_SECONDS if leads else _OWN_BROKER_SECONDS))
         for run in engine.resume():
             if run.order.spec.transfer:
@@ -78,7 +83,7 @@ class Agent(Loop[AgentNode]):
                 self._jobs.stop(run.order.id, run.status.attempts)
 
     async def serve(self) -> None:
-        await self.run(self._watching.run())
+        await self.run(self._watching.run(), self._sweeper.run())
 
     def _committed(self, effects: Effects) -> None:
         plan = self.node.plan
@@ -91,6 +96,7 @@ class Agent(Loop[AgentNode]):
         for run in effects.stops:
             self._jobs.stop(run.order.id, run.status.attempts)
         self._watching.follow(effects)
+        self._sweeper.follow(effects.abandoned)
         self._watching.follow_actions()
         self._offering.send(self.node.monotonic)
         self._crew.update(self.node.monotonic)
@@ -135,6 +141,9 @@ class Agent(Loop[AgentNode]):
         elif seconds > _SHADOWED_SECONDS - 1:
             post.tell(MASTER, "calls", Shadowed())
 
+    def _takes_notices(self) -> bool:
+        return self.node.leads or (self._beside_shared_store and self.node.plan.state.reconciled)
+
     def _may_publish(self) -> bool:
         return not self._lock.excluded
 
@@ -150,9 +159,9 @@ class Agent(Loop[AgentNode]):
         return site_view(self.node, self.post.names, self.post.workstation)
 
     def _complete_heartbeat(self, receiver: str, beat: Heartbeat) -> None:
-        if receiver == MASTER and self.node.leads:
+        if receiver == MASTER and (self.node.leads or self._beside_shared_store):
             if self.node.monotonic > self._processes[0] + _PROCESSES_SECONDS or any(
-                each.state != "running" for each in self._processes[1]
+                each.state not in ("running", "standby") for each in self._processes[1]
             ):
                 self._processes = (self.node.monotonic, local_processes(self.home))
             beat.processes = self._processes[1]
@@ -184,7 +193,7 @@ class Agent(Loop[AgentNode]):
         call, tree = envelope.body, self.post.tree
         if not (tree and isinstance(call, Call) and isinstance(call.request, ReadAttempt)):
             return
-        if envelope.sender in (tree.main, *tree.overseers(self.post.workstation)):
+        if envelope.sender in (*tree.masters, *tree.overseers(self.post.workstation)):
             self.post.answer(call, Reply.of(read_attempt(self.home, call.request)))
         else:
             self._refused(SealError(f"{envelope.sender} may not read output here"))

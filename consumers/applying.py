@@ -12,6 +12,7 @@ from ..schema.tree import Tree
 from ..schema.views import Applied
 from ..store.reading import Reader
 from .facts import StoredFacts
+from .permission import check_differences
 
 
 def prepare_install(store: Reader, facts: StoredFacts, request: Apply) -> Install | Applied:
@@ -33,6 +34,7 @@ def prepare_install(store: Reader, facts: StoredFacts, request: Apply) -> Instal
         )
     differences = compare(store.definitions(current.version), new)
     today = request.today or not current.version
+    check_differences(facts.access, differences, today=today)
     first_day = add_days(facts.today or facts.clock.day_at(facts.now), 0 if today else 1)
     outcome = Applied(current.version, False, differences, first_day, [], advise(new))
     if request.dry_run or (not request.yes and any(it.kind == "removed" for it in differences)):

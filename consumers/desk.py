@@ -32,7 +32,8 @@ class Desk:
                 outcome = self._change(call)
             except DaybreakError as error:  # raised before anything has changed
                 outcome = error
-            reply = None if outcome is LATER else Reply.of(outcome)
+            if outcome is not LATER:
+                reply = outcome if isinstance(outcome, Reply) else Reply.of(outcome)
             self._store.put_receipt(call.key, self._plan.state.day, reply)
         if reply:
             self._answers.append((call, reply))
@@ -44,7 +45,8 @@ class Desk:
         for key, calls in list(self._waiting.items()):
             overdue = now > self._deadlines.setdefault(key, now + _OWNERS_SECONDS)
             if reply := self._late_reply(calls[0], overdue):
-                self._store.put_receipt(key, self._plan.state.day, reply)
+                if self._may_keep(calls[0]):
+                    self._store.put_receipt(key, self._plan.state.day, reply)
                 self._answers += [(call, reply) for call in calls]
                 del self._waiting[key], self._deadlines[key]
 
@@ -74,6 +76,9 @@ class Desk:
         if not (overdue or all(map(self._hearing.is_down, set(steering.waiting.values())))):
             return None
         return Reply.of(Steered(steering.result.done, steering.result.refused, steering.waiting))
+
+    def _may_keep(self, call: Call) -> bool:
+        return True
 
     def _audit(self, call: Call, event: str, message: str, **details: Detail) -> None:
         self._plan.emit(event, message=message, **details, **signature(call))

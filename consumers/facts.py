@@ -6,16 +6,19 @@ from functools import cached_property
 from ..host.home import Home
 from ..host.status import read_site_view
 from ..plan.times import SiteClock
+from ..schema.access import Access
 from ..schema.errors import UnreachableError
 from ..schema.memory import ONLY, NodeState, Posted
 from ..schema.runs import Run
 from ..schema.views import WorkstationView, timestamp
-from ..store.reading import Reader, in_plan
+from ..store.reading import Reader, among, in_plan
 from ..store.tables import runs
 
 
 class StoredFacts:
-    def __init__(self, home: Home, store: Reader, *, master: bool) -> None:
+    def __init__(self, home: Home, store: Reader, access: Access, *, master: bool) -> None:
+        self.access = access
+        self.visible = among(access.patterns("viewer"))
         self._home, self._store, self._master = home, store, master
         memory = store.memory("setup", "state")
         if ONLY not in memory.setup:

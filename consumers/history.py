@@ -16,9 +16,16 @@ class History:
 
     def recall(self, run_ids: Iterable[str]) -> None:
         """These runs, with the runs that they wait for."""
-        if absent := [run_id for run_id in run_ids if run_id not in self._plan.runs]:
-            self._load(found := self._store.runs_by_id(absent))
-            self.recall_targets({each.target for run in found for each in run.order.predecessors})
+        plan, absent, found = self._plan, [], []
+        for run_id in run_ids:
+            if (run := plan.runs.get(run_id)) is None:
+                absent.append(run_id)
+            elif plan.has_left(run):  # it is kept for a successor, but its own predecessors are not
+                found.append(run)
+        if absent or found:
+            self._load(stored := self._store.runs_by_id(absent))
+            orders = (run.order for run in (*found, *stored))
+            self.recall_targets(dict.fromkeys(it.target for o in orders for it in o.predecessors))
 
     def recall_targets(self, targets: Iterable[str]) -> None:
         plan, run_ids = self._plan, []

@@ -49,7 +49,8 @@ def join(home: Home, text: str) -> None:
     identity = Identity(
         site=ticket.site,
         workstation=ticket.workstation,
-        master=False,
+        master=ticket.backup is not None,
+        backup=ticket.backup,
         timezone=ticket.timezone,
         master_key=ticket.master_key,
         broker_url=_own_url(ticket, key),
@@ -61,7 +62,7 @@ def join(home: Home, text: str) -> None:
 
 def _has_joined(home: Home, ticket: Ticket) -> bool:
     identity = home.identity()
-    if identity.master or (identity.site, identity.workstation) != (
+    if not identity.broker_url or (identity.site, identity.workstation) != (
         ticket.site,
         ticket.workstation,
     ):

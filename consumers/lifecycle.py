@@ -82,7 +82,8 @@ def wait_ready(home: Home, timeout: float) -> None:
         entries = read_roster(home)
         if not entries or process_state(home, entries[0]) == "down":
             raise _supervisor_gone(home)
-        late = [(e, state) for e in entries if (state := process_state(home, e)) != "running"]
+        states = ((entry, process_state(home, entry)) for entry in entries)
+        late = [(entry, state) for entry, state in states if state not in ("running", "standby")]
         if not late:
             return
         for entry, _ in late:

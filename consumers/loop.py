@@ -59,7 +59,8 @@ class Loop[N: Node[Any]]:
         def handle(delivery: Delivery) -> None:
             self.push(partial(self._open, delivery.body), delivery if prefetch else None)
 
-        return Consumer(queue, handle, prefetch, exclusive=exclusive)
+        # By priority, a new master is preferred to a frozen one that the broker still sees.
+        return Consumer(queue, handle, prefetch, self.node.links.epoch, exclusive)
 
     def push(self, step: Step, delivery: Delivery | None = None) -> None:
         """All that arrives before the next turn shares its commit."""
@@ -107,6 +108,7 @@ class Loop[N: Node[Any]]:
             for delivery in {each.channel: each for _, each in taken if each}.values():
                 delivery.ack()
             self._tell_this_home()
+            self._turn_ended()
             self._plan_next_turn()
         except Exception as error:  # memory is now ahead of the store, so only a restart is safe
             self._failure.set_exception(error)
@@ -181,7 +183,7 @@ class Loop[N: Node[Any]]:
         node = self.node
         node.tick()
         node.view_changed = True
-        if node.leads:
+        if self._takes_notices():
             for path, event in notices.waiting(self.home).items():
                 node.take_notice(path.name, event)
                 self._taken_notices.append(path)
@@ -201,7 +203,7 @@ class Loop[N: Node[Any]]:
         elif isinstance(body, Parts | Heartbeat):
             self.node.take(envelope)
         elif isinstance(body, Call) and isinstance(body.request, Change):
-            if envelope.sender == post.workstation:
+            if self._may_command(envelope.sender):
                 self.node.desk.take(body)
             else:
                 self._refused(SealError(f"{envelope.sender} may not give commands here"))
@@ -214,8 +216,16 @@ class Loop[N: Node[Any]]:
     def _state(self) -> str:
         return self.post.session.state
 
+    def _may_command(self, sender: str) -> bool:
+        return sender == self.post.workstation
+
+    def _takes_notices(self) -> bool:
+        return self.node.leads
+
     def _may_publish(self) -> bool:
         return True
+
+    def _turn_ended(self) -> None: ...
 
     def _complete_heartbeat(self, receiver: str, beat: Heartbeat) -> None: ...
 

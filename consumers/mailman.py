@@ -21,7 +21,9 @@ async def main(home: Home, pulse: Pulse, name: str) -> None:
     post = Post(home)
 
     def relay(delivery: Delivery) -> None:
-        if isinstance(key := delivery.headers.get("to"), str) and key.endswith(".link"):
+        if isinstance(key := (delivery.properties.headers or {}).get("to"), str) and key.endswith(
+            ".link"
+        ):
             post.session.publish(key, delivery.body, durable=True)
         delivery.ack()
 

@@ -2,58 +2,91 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from functools import partial
-from urllib.parse import quote, urlsplit
+from typing import NoReturn
 
-from ..broker.address import broker_address, public_address
+from ..broker.amqp import ClosedError
 from ..broker.post import Post
 from ..broker.session import Consumer, Delivery
 from ..host.home import Home
+from ..host.keys import Key
 from ..host.pulse import Pulse
+from ..host.settings import database_url
 from ..plan.plan import Effects
 from ..publishers.clock import NewDayClock
-from ..schema.envelopes import Envelope, Knock, Shadowed, Ticket
+from ..schema.envelopes import Envelope, Knock, Shadowed
 from ..schema.errors import RefusedError
+from ..schema.memory import ONLY
+from ..schema.tree import MASTER
 from ..schema.views import SiteView
 from ..store.database import open_store
+from ..store.lease import Lease
 from ..store.writing import Store
+from .inboxes import Inboxes
 from .loop import Loop
 from .master_node import MasterNode
+from .office import Office
 from .provisioning import Provisioner
 from .role import run_role
-from .siteview import site_view
+from .siteview import duties, site_view
+from .standby import Keeper, stand_by
 
 _REPAIR_SECONDS = 10.0
+_MEASURE_SECONDS = 10.0
+_FLUSH_SECONDS = 0.2
 
 
 class Master(Loop[MasterNode]):
-    def __init__(self, home: Home, pulse: Pulse) -> None:
-        post = Post(home)
-        node = MasterNode(
+    def __init__(self, home: Home, pulse: Pulse, lease: Lease | None) -> None:
+        self._keeper = lease and Keeper(home, lease)
+        post, store = Post(home), Store(lease.writer if lease else open_store(home.master_store))
+        post.key = _site_key(store, post)
+        self._office = office = Office(home, post)
+        office.node = node = MasterNode(
             post.identity.site,
-            Store(open_store(home.master_store)),
+            store,
             time.time(),
             workstation=post.workstation,
             key=post.key.public,
             timezone=post.identity.timezone,
-            ticket_office=self._ticket,
+            ticket_office=office.ticket,
+            premises=office,
         )
+        memory = node.plan.memory
+        memory.seal.put(ONLY, (post.identity.site, post.key.private))
         super().__init__(home, pulse, post, node)
-        self._provisioner = Provisioner(home, post, node.plan.memory, self.push)
-        node.desk.admits = self._provisioner.admits
-        self._provisioned: object = None
+        if lease:
+            node.links.epoch = lease.epoch
+            self.push(partial(self._took_lease, lease))
+        self._provisioner = Provisioner(home, post, memory, self.push)
+        office.settled = self._provisioner.is_settled
+        self._inboxes = Inboxes(post, node, self.push)
         self._next_repair = 0.0
+        self._queues: dict[str, int] = {}
         self._clock = NewDayClock(partial(self.push, node.newday.look_at_clock))
         self._suspended = False
-        self._changing = [self.consumer("link"), self.consumer("commands")]
+        self._own = [self.consumer("link"), self.consumer("commands")]
         others = [self.consumer("calls"), Consumer(post.names.dead, self._on_dead_letter)]
-        post.connect("master", [*self._changing, *others], prepare=self._provisioner.prepare)
+        post.connect(
+            "master",
+            [*self._own, *others],
+            # The broker must soon take from a frozen master what it has been handed.
+            heartbeat=3 if lease else 10,
+            as_master=True,
+            prepare=self._provisioner.prepare,
+        )
 
     async def serve(self) -> None:
-        await self.run(self._provisioner.run())
+        await self.run(self._provisioner.run(), self._measure_queues())
+
+    @property
+    def _changing(self) -> list[Consumer]:
+        """The consumers that change the plan."""
+        return [*self._own, *self._inboxes.consumers.values()]
 
     def _committed(self, effects: Effects) -> None:
-        node, memory = self.node, self.node.plan.memory
+        node = self.node
         if self._suspended != (node.newday.cycle is not None):
             self._suspended = not self._suspended
             node.links.listening = not self._suspended
@@ -62,16 +95,49 @@ class Master(Loop[MasterNode]):
             else:
                 for consumer in self._changing:
                     consumer.resume()
-        if (wanted := (memory.setup.changes, memory.accounts.changes)) != self._provisioned:
-            self._provisioned = wanted
-            self._provisioner.refresh()
+        self._provisioner.follow()
+        self._inboxes.follow(suspended=self._suspended)
+        self._inboxes.send_replies()
+
+    def _turn_ended(self) -> None:
+        setup = self.node.plan.setup
+        assert setup
+        if self._keeper and (
+            self._office.giving_way or self.post.workstation not in setup.tree.masters
+        ):
+            self._office.giving_way = False
+            self._loop.call_later(_FLUSH_SECONDS, self._keeper.give_way)
 
     async def _suspend(self) -> None:
         await asyncio.gather(*(consumer.suspend() for consumer in self._changing))
         self.push(self.node.newday.suspended)
 
+    async def _measure_queues(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(_MEASURE_SECONDS)
+            names, depths = self.post.names, {}
+            queues = {box: names.queue(MASTER, box) for box in ("link", "commands")}
+            queues |= {f"publisher {name}": names.inbox(name) for name in self._inboxes.consumers}
+            with suppress(ClosedError):
+                if connection := self.post.session.connection:
+                    channel = await connection.channel()
+                    for name, queue in queues.items():
+                        found = await channel.call(channel.raw.queue_declare, queue, passive=True)
+                        depths[name] = found.method.message_count
+                    channel.close()
+            self._queues = depths
+
+    def _took_lease(self, lease: Lease) -> None:
+        before, me = lease.taken_from, self.post.workstation
+        if before in ("", me):
+            self.node.plan.emit("master.active", epoch=lease.epoch)
+        else:
+            message = f"the master now runs on {me}, in place of {before}"
+            self.node.plan.emit("master.took_over", epoch=lease.epoch, message=message)
+
     def _tick(self) -> None:
         super()._tick()
+        self.node.intake.tick(connected=self.post.session.ready)
         if instant := self.node.newday.next_at:
             self._clock.set(instant)
 
@@ -79,10 +145,24 @@ class Master(Loop[MasterNode]):
         return "suspended" if self._suspended else super()._state()
 
     def _site_view(self) -> SiteView:
-        view = site_view(self.node, self.post.names, self.post.workstation)
-        view.next_new_day = self.node.newday.next_at
-        view.link_stopped = self.node.newday.link_stopped
+        node, names, setup = self.node, self.post.names, self.node.plan.setup
+        assert setup
+        view = site_view(node, names, self.post.workstation)
+        view.next_new_day, view.link_stopped = node.newday.next_at, node.newday.link_stopped
+        view.active, view.queues = True, self._queues
+        view.subscribers = any(each.bindings for each in node.plan.memory.publishers.values())
+        if self._keeper:
+            self._keeper.news = (
+                view,
+                {name: duties(setup, names, name) for name in setup.tree.masters},
+            )
         return view
+
+    def _takes_notices(self) -> bool:
+        return self._keeper is None
+
+    def _may_command(self, sender: str) -> bool:
+        return self.node.plan.setup is not None and sender in self.node.plan.setup.tree.masters
 
     def _key_of(self, envelope: Envelope) -> bytes | None:
         if isinstance(envelope.body, Knock):
@@ -110,28 +190,27 @@ class Master(Loop[MasterNode]):
             self._next_repair = node.monotonic + _REPAIR_SECONDS
             self._provisioner.refresh(everything=True)
 
-    def _ticket(self, name: str, password: str, token: str) -> Ticket:
-        if not broker_address(self.home).api_url:
-            raise RefusedError(
-                "enrolling creates a user at the broker; set DAYBREAK_BROKER_API_URL to its "
-                "management API, such as https://host:15671, and start daybreak again"
-            )
-        post, address = self.post, public_address(self.home)
-        url = urlsplit(address.url)
-        login = f"{quote(post.names.user(name))}:{password}@{url.netloc.rpartition('@')[2]}"
-        return Ticket(
-            site=post.identity.site,
-            workstation=name,
-            timezone=post.identity.timezone,
-            broker_url=url._replace(netloc=login).geturl(),
-            broker_ca=address.ca,
-            master_key=post.key.public,
-            token=token,
-        )
+
+def _site_key(store: Store, post: Post) -> Key:
+    """Whichever master is active signs with the key of the home that began the store."""
+    own = post.identity.site
+    site, private = store.memory("seal").seal.get(ONLY, (own, post.key.private))
+    if site != own:
+        raise RefusedError("the database holds another site; give this one a database of its own")
+    return Key(private)
 
 
 async def main(home: Home, pulse: Pulse, name: str) -> None:
-    await Master(home, pulse).serve()
+    lease = None
+    if url := database_url(home):
+        if home.master_store.exists():
+            raise RefusedError(
+                f"this site's store is {home.master_store}; remove database_url, "
+                "or move the site with `daybreak move-store URL`"
+            )
+        lease = await stand_by(home, pulse, url)
+        home.on_postgresql.touch()
+    await Master(home, pulse, lease).serve()
 
 
 if __name__ == "__main__":

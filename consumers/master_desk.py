@@ -1,7 +1,6 @@
 """The changes that only the master can make."""
 
 from collections import Counter
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -10,27 +9,31 @@ from ..plan import words
 from ..plan.times import add_days
 from ..schema import requests as r
 from ..schema.definitions import Definitions
-from ..schema.envelopes import Call, Install, Reply, Ticket
-from ..schema.errors import InvalidError, RefusedError, UnreachableError
+from ..schema.envelopes import Call, Install, Reply
+from ..schema.errors import DaybreakError, InvalidError, RefusedError, UnreachableError
 from ..schema.messages import Setup
 from ..schema.packing import decoder, unpack
-from ..schema.patterns import parse_day
 from ..schema.runs import ACTION, LIMIT, NEED, RunId, condition_key
-from ..schema.views import Applied, Done, Ordered
+from ..schema.tree import Tree
+from ..schema.views import Applied, Done, Settled
+from .accounts import Accounts
 from .desk import LATER, Desk, signature
 from .staging import check_reach, planner_for
 
 if TYPE_CHECKING:
     from .master_node import MasterNode
 
+_CONFIDENTIAL = (r.Enroll, r.MakeToken, r.SetPublisher)
+_CONFIDENTIAL_SECONDS = 120  # a gateway asks again for less than this
+
 
 class MasterDesk(Desk):
     def __init__(self, node: MasterNode) -> None:
         super().__init__(node.engine, node.store, node.hearing)
         self._node, self._engine = node, node.engine
+        self._accounts = Accounts(node.plan)
+        self._confidential: dict[str, tuple[Reply, float]] = {}  # by key, with its time
         self._listening: list[tuple[Call, str, float]] = []  # for whom, and since when
-        self._tickets: dict[str, Ticket] = {}  # by key, until the broker will accept them
-        self.admits: Callable[[str], bool] = lambda name: True
 
     def take(self, call: Call) -> None:
         match call.request:
@@ -55,11 +58,20 @@ class MasterDesk(Desk):
         node, request = self._node, call.request
         if isinstance(request, Install):
             return self._install(call, request)
+        if isinstance(request, r.Publish):
+            return node.intake.take(call.user, call.access, request)
+        if outcome := self._change_accounts(call):
+            return outcome
         if not self._plan.state.day:
             raise RefusedError("no definitions have been applied yet; run `daybreak apply DEFS`")
         match request:
             case r.OrderStream():
-                return self._order(call, request)
+                return node.stager.order(request, signature(call))
+            case r.SettleRejected():
+                return self._settle_rejected(call, request)
+            case r.Switchover():
+                successor = node.premises.switch_over()
+                return self._done(call, "master.switchover", f"{successor} takes over")
             case r.RequestTransfer():
                 return self._node.stager.request(request, signature(call))
             case r.Steer():
@@ -80,23 +92,51 @@ class MasterDesk(Desk):
                 ticket = node.membership.enroll(request.name, node.ticket_office)
                 message = f"a ticket was made for {request.name}"
                 self._audit(call, "workstation.enrolled", message, peer=request.name)
-                self._tickets[call.key] = ticket
-                return LATER
+                return self._confide(call, ticket)
         return super()._change(call)
 
-    def _ticket_reply(self, key: str) -> Reply | None:
-        if key not in self._tickets:
-            return Reply.of(RefusedError("the master was restarted meanwhile; enroll again"))
+    def _change_accounts(self, call: Call) -> object:
+        accounts = self._accounts
+        match request := call.request:
+            case r.SetUser():
+                return self._done(call, "user.changed", accounts.set_user(request))
+            case r.RevokeToken():
+                return self._done(call, "token.revoked", accounts.revoke_token(request.id))
+            case r.MakeToken():
+                token = accounts.make_token(request)
+                self._audit(call, "token.made", f"made token {token.id} for {request.user}")
+                return self._confide(call, token)
+            case r.SetPublisher(name=name):
+                credentials = accounts.set_publisher(request, self._node.premises.publisher_login)
+                state = (
+                    "removed" if request.verb == "remove" else f"allowed {', '.join(request.allow)}"
+                )
+                done = self._done(call, "publisher.changed", f"publisher {name} is {state}")
+                return self._confide(call, credentials or done)
+        return None
+
+    def _confide(self, call: Call, outcome: object) -> object:
+        """Answer once the broker's users are in line, and keep the answer out of the store."""
+        now, kept = self._plan.now, self._confidential.items()
+        self._confidential = {key: it for key, it in kept if it[1] > now - _CONFIDENTIAL_SECONDS}
+        self._confidential[call.key] = Reply.of(outcome), now
+        return LATER
+
+    def _may_keep(self, call: Call) -> bool:
+        return not isinstance(call.request, _CONFIDENTIAL)
+
+    def _confidential_reply(self, call: Call) -> Reply | None:
+        if not (known := self._confidential.get(call.key)):
+            return Reply.of(RefusedError("the master was restarted meanwhile; do it afresh"))
         try:
-            name = self._tickets[key].workstation
-            return Reply.of(self._tickets.pop(key)) if self.admits(name) else None
+            ready = isinstance(call.request, r.MakeToken) or self._node.premises.is_provisioned()
         except DaybreakError as error:
-            del self._tickets[key]
             return Reply.of(error)
+        return known[0] if ready else None
 
     def _late_reply(self, call: Call, overdue: bool) -> Reply | None:
-        if isinstance(call.request, r.Enroll):
-            return self._ticket_reply(call.key)
+        if isinstance(call.request, _CONFIDENTIAL):
+            return self._confidential_reply(call)
         if not isinstance(call.request, r.StartNewDay):
             return super()._late_reply(call, overdue)
         day = self._plan.state.day
@@ -113,6 +153,12 @@ class MasterDesk(Desk):
         if install.base != before.version:
             raise RefusedError(f"version {before.version} was applied meanwhile; apply again")
         definitions: Definitions = unpack(install.definitions, decoder(Definitions))
+        tree = Tree(definitions.domains, definitions.workstations)
+        if tree.masters[1:] and not node.premises.shares_store:
+            raise InvalidError(
+                "a backup master needs PostgreSQL; remove `backup` from the root domain, "
+                "or move the site there with `daybreak move-store postgresql://...`"
+            )
         first, differences = before.version == 0, install.outcome.differences
         version = before.version + bool(first or differences)
         site = replace(definitions.site, timezone=definitions.site.timezone or node.timezone)
@@ -141,11 +187,16 @@ class MasterDesk(Desk):
             install.outcome, version=version, applied=True, first_day=first_day, missed=held
         )
 
-    def _order(self, call: Call, request: r.OrderStream) -> Ordered:
-        ordered = self._node.stager.order(request, f"ordered on hold by {call.user}")
-        message, count = f"ordered {ordered.pattern}", len(ordered.runs)
-        self._audit(call, "stream.ordered", message, day=ordered.day, runs=count)
-        return ordered
+    def _settle_rejected(self, call: Call, request: r.SettleRejected) -> Settled:
+        settled, intake = Settled([], {}), self._node.intake
+        for number in sorted(set(request.ids)):
+            if why := intake.settle(number, signature(call), replay=request.verb == "replay"):
+                settled.refused[number] = why
+            else:
+                settled.done.append(number)
+        message = f"{request.verb} {words.some([str(it) for it in settled.done], 20) or 'nothing'}"
+        self._audit(call, "messages.settled", message, messages=len(settled.done))
+        return settled
 
     def _gather(self, run_ids: list[str]) -> None:
         """Have these runs in the plan, be they of a far day or long gone."""
@@ -158,16 +209,10 @@ class MasterDesk(Desk):
         self._engine.bring_back(run_ids)
 
     def _set_condition(self, call: Call, request: r.SetCondition) -> Done:
-        day, conditions = request.day or self._plan.state.day, self._engine.conditions
-        if day == "any" and request.present:
-            raise InvalidError("a condition is added for one date, or for `none`")
-        day = day if day in ("any", "none") else parse_day(day)
-        key = condition_key(request.name, day)
-        if request.present:
-            done = "added" if conditions.add(key, call.user, **signature(call)) else "already set"
-        else:
-            done = "removed" if conditions.remove(key, **signature(call)) else "not set"
-        return Done(f"condition {words.condition(key)} is {done}", day)
+        name, present = request.name, request.present
+        day, changed = self._engine.conditions.change(name, request.day, present, signature(call))
+        done = (("not set", "removed"), ("already set", "added"))[present][changed]
+        return Done(f"condition {words.condition(condition_key(name, day))} is {done}", day)
 
     def _start_new_day(self, call: Call, request: r.StartNewDay) -> object:
         newday, today = self._node.newday, self._plan.state.day

@@ -14,10 +14,12 @@ from ..schema.tree import Tree
 from ..store.tables import runs
 from ..store.writing import Store
 from .history import History
+from .intake import Intake
 from .master_desk import MasterDesk
 from .membership import Membership, TicketOffice
 from .newday import NewDay
 from .node import Node
+from .premises import Premises
 from .staging import Stager
 
 
@@ -34,11 +36,15 @@ class MasterNode(Node[MasterEngine]):
         key: bytes,
         timezone: str,
         ticket_office: TicketOffice,
+        premises: Premises | None = None,
     ) -> None:
         """`workstation`, `key` and `timezone` are its home's."""
         engine = MasterEngine(store.memory(), self._order_by_rule)
         super().__init__(site, store, engine, wall, leads=True)
         self.timezone, self.ticket_office = timezone, ticket_office
+        self.premises = premises or Premises()
+        self.plan.host = workstation
+        self.intake = Intake(self)
         self.history = History(engine, store)
         self.stager = Stager(engine, store, self.history)
         self.newday = NewDay(engine, self.stager)
@@ -64,6 +70,8 @@ class MasterNode(Node[MasterEngine]):
             case Report():
                 self.history.recall(message.statuses)
             case Inventory():
+                if self.engine.custodian.standing(sender).restored:
+                    self.newday.leap(message.day)
                 self.history.recall(copy.order.id for copy in message.runs)
             case Act():
                 self.history.recall([message.run])
@@ -90,9 +98,6 @@ class MasterNode(Node[MasterEngine]):
     def _order_by_rule(self, run: Run, target: str) -> None:
         request = OrderStream(target=target, day=date.fromisoformat(run.order.day), again=True)
         try:
-            ordered = self.stager.order(request, "")
+            self.stager.order(request, {"run": run.order.id})
         except DaybreakError as error:
             self.plan.emit_about(run, "stream.order_failed", message=f"a rule's order: {error}")
-        else:
-            message = f"ordered {ordered.pattern} by a rule"
-            self.plan.emit_about(run, "stream.ordered", message=message, runs=len(ordered.runs))

@@ -56,6 +56,17 @@ class NewDay:
         plan.memory.cycle.put(ONLY, Cycle(day, plan.state.day, 0, plan.now))
         plan.emit("newday.started", day=day)
 
+    def leap(self, day: str) -> None:
+        """Go at once to a day that had begun before the master's store went back."""
+        plan, cycle = self._plan, self.cycle
+        if day > (previous := plan.state.day):
+            self._engine.change_day(day)
+            self._engine.broadcast(Day(day))
+            self._stager.catch_up(cycle.previous if cycle else previous)
+            if cycle:
+                cycle.day, cycle.previous = max(cycle.day, day), day
+                plan.memory.cycle.put(ONLY, cycle)
+
     def advance(self) -> None:
         if cycle := self.cycle:
             if self._suspended:

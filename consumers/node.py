@@ -57,7 +57,7 @@ class Node[E: Engine](ABC):
         self._write(effects)
         self.desk.settle(monotonic)
         # A turn that touched no table has opened no transaction.
-        self.store.connection.commit()
+        self.store.commit()
         return effects
 
     @property

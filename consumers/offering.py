@@ -3,7 +3,10 @@
 Nothing here is stored but the claim. After a restart, whatever is unclaimed is offered again.
 """
 
-from collections.abc import Iterator
+import os
+import signal
+from collections.abc import Container, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ..broker.post import Post
@@ -17,10 +20,11 @@ from ..schema import movers
 from ..schema.definitions import Action
 from ..schema.envelopes import Carrying, Launch, Offer, Ruling, Verdict
 from ..schema.packing import expand
-from ..schema.runs import AttemptEnd, Run
+from ..schema.runs import AttemptEnd, Claimant, Run
 from .crew import CrewList
 
 _SILENT_SECONDS = movers.LEASE_SECONDS + 5
+_STUCK_SECONDS = 60.0
 _OFFER_AGAIN_SECONDS = 3.0
 _NO_SHOW_SECONDS = 10.0
 _LARGEST_LISTING = 256 * 2**20
@@ -35,9 +39,13 @@ class _Active:
 
 
 class Offering:
-    def __init__(self, home: Home, post: Post, engine: AgentEngine, crew: CrewList) -> None:
+    def __init__(
+        self, home: Home, post: Post, engine: AgentEngine, crew: CrewList, sweeping: Container[str]
+    ) -> None:
+        """Requests in `sweeping` are held back, or their new partial files would go too."""
         self._home, self._post, self._engine, self._crew = home, post, engine, crew
-        self._plan = engine.plan
+        self._plan, self._sweeping = engine.plan, sweeping
+        self._absent: set[str] = set()  # workstations whose movers are not worth waiting for
         self._active: dict[str, _Active] = {}
         self._launched: dict[str, dict[int, float]] = {}  # by action: since when each is unused
         self._rulings: list[tuple[str, str, Ruling]] = []
@@ -51,33 +59,33 @@ class Offering:
 
     def take(self, sender: str, report: Carrying, now: float) -> None:
         action, position = transfers.own_action(self._plan, report.action), report.moved.position
-        active = self._active.get(report.run)
-        has_claim = active and active.run.custody.mover == (report.token, report.pid)
+        active, claimant = self._active.get(report.run), Claimant(sender, report.token, report.pid)
+        has_claim = active and active.run.custody.mover == claimant
         if not (has_claim or (action and movers.workstation_of(action, position) == sender)):
             return
+        self._absent.discard(sender)
         verdict: Verdict = "over"
-        if active and (active.action, active.run.status.attempts) == (
-            report.action,
-            report.attempt,
-        ):
-            verdict = self._rule(active, report, now)
-        ruling = Ruling(report.run, report.attempt, report.token, verdict)
+        if active and active.action == report.action:
+            verdict = self._rule(active, claimant, report, now)
+        ruling = Ruling(report.token, verdict, report.sent)
         self._rulings.append((sender, mover_box(report.action, position), ruling))
 
     def tick(self, now: float) -> None:
         for active in list(self._active.values()):
-            if not self._post.session.ready:
+            if self._post.session.state != "running":
                 active.heard = now  # it is this agent that cannot hear
             if why := self._lost(active, now):
                 self._end(active, transfers.mover_lost(active.run, self._plan.now, why))
 
-    def _rule(self, active: _Active, report: Carrying, now: float) -> Verdict:
+    def _rule(self, active: _Active, claimant: Claimant, report: Carrying, now: float) -> Verdict:
         plan, run, status = self._plan, active.run, active.run.status
+        if report.attempt != status.attempts:
+            return "over"
         if run.custody.mover is None and not (report.end or status.stopping):
-            run.custody.mover, status.started = (report.token, report.pid), plan.now
+            run.custody.mover, status.started = claimant, plan.now
             name = movers.mover_name(report.moved.position)
             plan.emit_about(run, "transfer.started", mover=name, attempt=status.attempts)
-        elif run.custody.mover != (report.token, report.pid):
+        elif run.custody.mover != claimant:
             return "over"
         active.heard = now
         if status.moved != report.moved:
@@ -99,12 +107,18 @@ class Offering:
         if not (claim and moved):
             return "it was not taken" if run.status.stopping or not action else None
         name = movers.mover_name(moved.position)
-        if action and movers.workstation_of(action, moved.position) == self._plan.me:
-            # One that lives goes on however long the broker is away, so only its end counts.
-            silent = now - active.heard > _SILENT_SECONDS * 4
-            alive = role_of(self._home, claim[1]) == "mover"
-            return None if alive and not silent else f"mover {name} died"
-        return f"mover {name} fell silent" if now - active.heard > _SILENT_SECONDS else None
+        if claim.workstation != self._plan.me:
+            if now - active.heard < _SILENT_SECONDS:
+                return None
+            self._absent.add(claim.workstation)
+            return f"mover {name} on {claim.workstation} fell silent"
+        # One that lives goes on however long the broker is away, so only its end counts.
+        if role_of(self._home, claim.pid) != "mover":
+            return f"mover {name} died"
+        if now - active.heard > _STUCK_SECONDS:
+            with suppress(ProcessLookupError):
+                os.kill(claim.pid, signal.SIGKILL)
+        return None
 
     def _end(self, active: _Active, end: AttemptEnd) -> None:
         del self._active[end.run]
@@ -119,7 +133,8 @@ class Offering:
             post.tell(receiver, box, ruling)
         for active in self._active.values():
             run, transfer = active.run, active.run.order.spec.transfer
-            if transfer and not run.custody.mover and now > active.offered + _OFFER_AGAIN_SECONDS:
+            is_open = not (run.custody.mover or run.order.id in self._sweeping)
+            if transfer and is_open and now > active.offered + _OFFER_AGAIN_SECONDS:
                 literal = transfers.is_watched(run.order)
                 offer = Offer(run.order.id, run.status.attempts, transfer.path, literal)
                 if post.tell(post.workstation, offers_box(active.action), offer):
@@ -138,26 +153,28 @@ class Offering:
                         post.tell(workstation, "calls", launch)
 
     def _staff(self, name: str, action: Action, now: float) -> bool:
-        """Launch one more mover if a request waits and all before it are busy. Says if it did."""
+        """Keep the busy movers, and add one if a request waits. Says if any of them is new."""
         own = [active for active in self._active.values() if active.action == name]
         busy = {it.run.status.moved.position for it in own if it.run.status.moved}
         waiting = [active.heard for active in own if not active.run.custody.mover]
-        launched = self._launched.setdefault(name, {})
+        before = self._launched.pop(name, {})
+        launched = dict(before) if waiting else {}
         launched |= {at: now for at in busy if not movers.is_resident(action, at)}
-        if not waiting:
-            self._launched[name] = {at: now for at in launched if at in busy}
-            if not launched:
-                del self._launched[name]
-            return False
-        for position in movers.positions(action):
-            if position in busy:
+        for position in movers.positions(action) if waiting else ():
+            workstation = movers.workstation_of(action, position)
+            if movers.is_resident(action, position):
+                free_since = min(waiting)
+            else:
+                free_since = launched.setdefault(position, now)
+            if position in busy or workstation in self._absent:
                 continue
-            if not (movers.is_resident(action, position) or position in launched):
-                launched[position] = now
-                return True
-            if now - max(min(waiting), launched.get(position, 0.0)) < _NO_SHOW_SECONDS:
+            if now - free_since < _NO_SHOW_SECONDS:
                 break  # this one is free, or on its way
-        return False
+            if workstation != self._plan.me:
+                self._absent.add(workstation)
+        if launched:
+            self._launched[name] = launched
+        return not launched.keys() <= before.keys()
 
     def _leases(self, name: str, action: Action) -> Iterator[tuple[str, Launch]]:
         for workstation in action.workstations:

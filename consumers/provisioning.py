@@ -7,7 +7,7 @@ from typing import NoReturn
 from loguru import logger
 
 from ..broker import declaring, management, topology
-from ..broker.address import broker_address
+from ..broker.address import master_address
 from ..broker.amqp import AmqpConnection, ClosedError
 from ..broker.post import Post
 from ..broker.topology import Declaration
@@ -18,6 +18,7 @@ from .node import Step
 
 _RETRY_SECONDS = 1.0
 _USER = "user"
+_PUBLISHER = "publisher."
 
 type Login = tuple[str, dict[str, str]]  # the password's hash and the permissions
 
@@ -31,7 +32,9 @@ class Provisioner:
         self._home, self._post, self._memory, self._push = home, post, memory, push
         self._made: set[Declaration] = set()  # on this connection
         self._logins: dict[str, Login] = {}
-        self._hashes = {name: account.password_hash for name, account in memory.accounts.items()}
+        self._credentials = {name: _credentials(it) for name, it in self._wanted_logins().items()}
+        self._followed: object = None
+        self._settled: object = None
         self._wanted = asyncio.Event()
         self.trouble: str | None = None
 
@@ -40,14 +43,21 @@ class Provisioner:
             self._made, self._logins = set(), {}
         self._wanted.set()
 
-    def admits(self, name: str) -> bool:
-        """Whether the broker has this workstation's newest password. Raises if it cannot get it."""
-        login, account = self._logins.get(name), self._memory.accounts.get(name)
-        if login and account and login[0] == account.password_hash:
-            return True
-        if self.trouble:
+    def follow(self) -> None:
+        """Call after each turn."""
+        if (basis := self._basis) != self._followed:
+            self._followed = basis
+            self.refresh()
+
+    def is_settled(self) -> bool:
+        if self.trouble and self._settled != self._basis:
             raise UnreachableError(f"cannot set up the broker: {self.trouble}")
-        return False
+        return self._settled == self._basis
+
+    @property
+    def _basis(self) -> object:
+        memory = self._memory
+        return memory.setup.changes, memory.accounts.changes, memory.publishers.changes
 
     async def prepare(self, connection: AmqpConnection) -> None:
         """On each new connection, since the broker may have lost its data."""
@@ -61,9 +71,11 @@ class Provisioner:
             self._wanted.clear()
             try:
                 if connection := self._post.session.connection:
+                    basis = self._basis
                     await self._declare(connection)
                     await self._admit()
-                    self.trouble = None
+                    self.trouble, self._settled = None, basis
+                    self._push(lambda: None)  # a turn, since an answer may be waiting for this
             except (ClosedError, DaybreakError) as error:
                 if self.trouble != str(error):
                     logger.warning("cannot set up the broker: {}", error)
@@ -74,6 +86,7 @@ class Provisioner:
     async def _declare(self, connection: AmqpConnection) -> None:
         tree = self._memory.setup[ONLY].tree
         wanted = topology.declarations(self._post.names, tree, self._memory.setup[ONLY].actions)
+        wanted += topology.for_publishers(self._post.names, self._memory.publishers)
         new = [each for each in wanted if each not in self._made]
         known = {tuple(each) for each in self._memory.declared.values() if each[0] != _USER}
         stale = (known | self._made).difference(wanted)
@@ -89,13 +102,21 @@ class Provisioner:
         self._made = set(wanted)
         self._record([], list(stale))
 
-    async def _admit(self) -> None:
-        names, tree = self._post.names, self._memory.setup[ONLY].tree
-        actions = self._memory.setup[ONLY].actions
+    def _wanted_logins(self) -> dict[str, Login]:
+        names, memory = self._post.names, self._memory
+        tree, actions = memory.setup[ONLY].tree, memory.setup[ONLY].actions
         wanted = {
             name: (account.password_hash, topology.permissions(names, tree, actions, name))
-            for name, account in self._memory.accounts.items()
+            for name, account in memory.accounts.items()
         }
+        for name, publisher in memory.publishers.items():
+            keys = publisher.bindings
+            rights = topology.publisher_permissions(names, name, subscribes=keys is not None)
+            wanted[_PUBLISHER + name] = publisher.password_hash, rights | {"bindings": keys or ""}
+        return wanted
+
+    async def _admit(self) -> None:
+        wanted = self._wanted_logins()
         known = {each[1] for each in self._memory.declared.values() if each[0] == _USER}
         self._record([(_USER, name) for name in wanted], [])
         for name in (known | self._logins.keys()) - wanted.keys():
@@ -106,18 +127,25 @@ class Provisioner:
             if self._logins.get(name) != login:
                 await asyncio.to_thread(self._put, name, login)
                 self._logins[name] = login
-                self._push(lambda: None)  # a turn, since its ticket may be waiting for this
 
     def _delete(self, name: str) -> None:
-        management.delete_user(broker_address(self._home), self._post.names.user(name))
+        address, user = master_address(self._home), self._post.names.user(name)
+        management.delete_user(address, user)
+        if name.startswith(_PUBLISHER):
+            management.delete_queues(address, f"{user}.")
 
     def _put(self, name: str, login: Login) -> None:
-        password_hash, permissions = login
-        if self._hashes.get(name, password_hash) != password_hash:
-            self._delete(name)  # which also cuts off whoever came in with the old password
-        user = self._post.names.user(name)
-        management.put_user(broker_address(self._home), user, password_hash, **permissions)
-        self._hashes[name] = password_hash
+        address, names, credentials = (
+            master_address(self._home),
+            self._post.names,
+            _credentials(login),
+        )
+        if self._credentials.get(name, credentials) != credentials:
+            self._delete(name)  # which cuts off whoever came in with the old ones
+        if name.startswith(_PUBLISHER):
+            management.limit_queues(address, names.publisher("queues"), names.own_queues(None))
+        management.put_user(address, names.user(name), login[0], **login[1])
+        self._credentials[name] = credentials
 
     def _record(self, made: list[Declaration], gone: list[Declaration]) -> None:
         declared = self._memory.declared
@@ -131,3 +159,8 @@ class Provisioner:
 
         if made or gone:
             self._push(record)
+
+
+def _credentials(login: Login) -> tuple[str, str | None]:
+    """What the broker checks only when a connection or a binding is made."""
+    return login[0], login[1].get("bindings")

@@ -45,7 +45,7 @@ class RunViews:
 
     def progress(self, facts: StoredFacts, request: r.GetProgress) -> Progress:
         pattern = Pattern.parse(request.pattern)
-        where = matching(pattern, facts.today)
+        where = matching(pattern, facts.today) & facts.visible
         counts: Counter[str] = Counter()
         troubled = False
         for state, reason, count in self._store.tally(where):
@@ -97,11 +97,14 @@ class RunViews:
         found = self._find(facts, Pattern.parse(request.pattern))
         fit, left_out = [], {}
         for run in found:
-            if why := unfit(request.verb, run.order, run.status):
+            if not facts.access.may("operator", run.order.stream):
+                left_out[run.order.id] = f"it needs the role operator on stream {run.order.stream}"
+            elif why := unfit(request.verb, run.order, run.status):
                 left_out[run.order.id] = why
             else:
                 fit.append(run)
         for run in self._downstream(facts, fit) if request.downstream and fit else ():
+            facts.access.require("operator", run.order.stream)
             if run.status.state == "running":
                 raise RefusedError(
                     f"{run.order.id} follows and is running; wait for it, or kill it"
@@ -115,6 +118,7 @@ class RunViews:
         pattern = Pattern.parse(name)
         if not pattern.is_job:
             raise InvalidError(f"{name} is not one run; write STREAM/JOB or STREAM/JOB@2027-01-05")
+        facts.access.require("viewer", pattern.stream)
         if pattern.day:
             found = self._find(facts, pattern)
         elif newest := self._store.newest(pattern.stream, pattern.job, through=facts.today):
@@ -127,7 +131,11 @@ class RunViews:
         return found[0]
 
     def _find(self, facts: StoredFacts, pattern: Pattern, state: str | None = None) -> list[Run]:
-        where = [matching(pattern, facts.today), *([runs.c.state == state] if state else [])]
+        where = [
+            matching(pattern, facts.today),
+            facts.visible,
+            *([runs.c.state == state] if state else []),
+        ]
         day = pattern.day
         if not day or day <= facts.today or day in self._store.memory("staged").staged:
             return self._store.runs(*where)
@@ -137,9 +145,10 @@ class RunViews:
         check_reach(day, facts.today)
         foreseen = [Run(order, Status(), Custody()) for order in planner.scheduled(day)]
         facts.know(foreseen)
-        return [
+        found = (
             run for run in foreseen if pattern.matches(run.order) and state in (None, "waiting")
-        ]
+        )
+        return [run for run in found if facts.access.may("viewer", run.order.stream)]
 
     def _downstream(self, facts: StoredFacts, first: list[Run]) -> list[Run]:
         since = min(run.order.day for run in first)

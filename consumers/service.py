@@ -22,9 +22,9 @@ from ..schema.patterns import Pattern
 from ..schema.tree import MASTER
 from ..schema.views import Output
 from ..store.reading import Reader
-from . import site_views
+from . import event_views, permission, site_views
 from .facts import StoredFacts
-from .reader import wait_for_store
+from .reader import reading, wait_for_store
 from .role import run_role
 from .run_views import RunViews
 from .serving import keep_pulse
@@ -65,10 +65,11 @@ class Service:
 
     def _serve(self, call: Call) -> Reply | Forward:
         try:
-            with self._store.connection.begin():
+            with reading(self._store):
                 if call.key and (reply := self._store.receipt(call.key)[1]):
                     return reply
-                facts = StoredFacts(self._home, self._store, master=self._master)
+                permission.check(call.access, call.request, self._store)
+                facts = StoredFacts(self._home, self._store, call.access, master=self._master)
                 self._post.tree = facts.setup.tree
                 request = call.request
                 act = self._change if isinstance(request, r.Change) else self._view
@@ -97,6 +98,16 @@ class Service:
                 return transfers(store, facts, request)
             case r.ListAlerts():
                 return site_views.alerts(store, facts, request)
+            case r.ListEvents():
+                return event_views.list_events(store, facts, request)
+            case r.GetCounts():
+                return site_views.counts(store, facts)
+            case r.ListRejected() if self._master:
+                return event_views.rejected(store, facts, request)
+            case r.ListUsers() if self._master:
+                return site_views.users(store, facts)
+            case r.ListPublishers() if self._master:
+                return site_views.publishers(store, self._post.names)
             case r.GetRoute():
                 return site_views.route(facts, request)
             case r.GetAdvice():

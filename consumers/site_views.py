@@ -2,15 +2,29 @@
 
 from fnmatch import fnmatchcase
 from statistics import median
+from typing import get_args
 
+from ..broker.topology import Names
 from ..schema import requests as r
 from ..schema.errors import InvalidError
 from ..schema.events import CATALOGUE
-from ..schema.patterns import parse_day
+from ..schema.patterns import Pattern, parse_day
 from ..schema.problems import suggest
-from ..schema.views import AlertView, ConditionView, VersionView
-from ..store.reading import Reader
+from ..schema.runs import REQUESTS, State
+from ..schema.views import (
+    AlertView,
+    ConditionView,
+    Counts,
+    PublisherView,
+    TokenView,
+    UserView,
+    VersionView,
+)
+from ..store import tables
+from ..store.reading import Reader, matching
+from .accounts import TOKEN_ID_LENGTH
 from .facts import StoredFacts
+from .permission import stream_of
 
 
 def versions(store: Reader, facts: StoredFacts) -> list[VersionView]:
@@ -42,7 +56,38 @@ def alerts(store: Reader, facts: StoredFacts, request: r.ListAlerts) -> list[Ale
             facts.time(at) if at else None,
         )
         for number, event, by, at in store.alerts(open_only=not request.all, limit=request.limit)
+        if facts.access.may("viewer", stream_of(event))
     ]
+
+
+def counts(store: Reader, facts: StoredFacts) -> Counts:
+    def by_state(stream: str) -> dict[str, int]:
+        found = dict.fromkeys(get_args(State.__value__), 0)
+        for state, _, count in store.tally(matching(Pattern(stream), facts.today)):
+            found[state] += count
+        return found
+
+    open_alerts = store.count(tables.alerts, tables.alerts.c.acknowledged.is_(None))
+    return Counts(
+        by_state("*"), by_state(f"{REQUESTS}*"), open_alerts, store.count(tables.rejected)
+    )
+
+
+def users(store: Reader, facts: StoredFacts) -> list[UserView]:
+    memory = store.memory("users", "tokens")
+    views = {
+        name: UserView(name, user.grants, user.password_hash is not None, [])
+        for name, user in sorted(memory.users.items())
+    }
+    for key, token in memory.tokens.items():
+        times = facts.time(token.made), facts.time(token.expires) if token.expires else None
+        views[token.user].tokens.append(TokenView(key[:TOKEN_ID_LENGTH], token.note, *times))
+    return list(views.values())
+
+
+def publishers(store: Reader, names: Names) -> list[PublisherView]:
+    known = sorted(store.memory("publishers").publishers.items())
+    return [PublisherView(name, names.publisher(name), each.allow) for name, each in known]
 
 
 def statistics(store: Reader) -> dict[str, float]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..broker.topology import Names, mail_duties
+from ..schema.messages import Setup
 from ..schema.tree import MASTER
 from ..schema.views import DomainView, Duties, SiteView, WorkstationView, timestamp
 from .agent_node import AgentNode
@@ -19,7 +20,6 @@ def site_view(node: Node[Any], names: Names, workstation: str) -> SiteView:
     else:
         stations = [_peer_view(node, name) for name in tree.workstations]
     shown = {domain for each in stations for domain in tree.path(each.domain)}
-    gateway = workstation == tree.main or tree.workstations[workstation].gateway
     peers = node.hearing.peers
     return SiteView(
         day=plan.state.day or plan.clock.day_at(plan.now),
@@ -33,12 +33,14 @@ def site_view(node: Node[Any], names: Names, workstation: str) -> SiteView:
         ],
         workstations=stations,
         processes=[each for peer in peers.values() if peer.up for each in peer.processes],
-        duties=Duties(
-            gateway=gateway,
-            services=setup.site.services if gateway else 0,
-            mailmen=mail_duties(names, tree, workstation),
-        ),
+        duties=duties(setup, names, workstation),
     )
+
+
+def duties(setup: Setup, names: Names, workstation: str) -> Duties:
+    gateway = setup.tree.has_gateway(workstation)
+    mailmen = mail_duties(names, setup.tree, workstation)
+    return Duties(gateway, setup.site.services if gateway else 0, mailmen)
 
 
 def _own_view(node: AgentNode) -> WorkstationView:

@@ -134,8 +134,8 @@ class Stager:
 
     # By hand.
 
-    def order(self, request: OrderStream, note: str) -> Ordered:
-        """`note` explains a hold."""
+    def order(self, request: OrderStream, details: dict[str, Detail]) -> Ordered:
+        """`details` go into its event."""
         stream, slash, job = request.target.partition("/")
         manual = Manual(job if slash and job != "*" else None, request.vars, request.now)
         planner, today = self.planner, self._plan.state.day
@@ -153,8 +153,11 @@ class Stager:
             raise RefusedError(f"no job of {stream} is due on {day}; order one as {stream}/JOB")
         orders = self._history.ground(orders, self._is_manual)
         run_ids = [order.id for order in orders]
+        note = f"ordered on hold by {details.get('user')}"
         self._engine.order(orders, dict.fromkeys(run_ids, note) if request.hold else {})
         pattern = f"{RunId(stream, manual.job or '*', day)}:{last + 1}"
+        facts = {"stream": stream, "day": day, "runs": len(orders), "message": f"ordered {pattern}"}
+        self._plan.emit("stream.ordered", **facts, **details)  # type: ignore[arg-type]
         return Ordered(day, pattern, run_ids, not_due)
 
     def request(self, request: RequestTransfer, details: dict[str, Detail]) -> list[str]:
@@ -169,13 +172,15 @@ class Stager:
         except ValueError as error:
             raise InvalidError(str(error)) from None
         last, owner = plan.memory.requests.get(ONLY, 0), action.workstations[0]
+        day, version = plan.state.day, setup.version
+        # One call's numbers are consecutive, and a restored store's count is behind the agents'.
+        number = last
+        while (number := number + 1) <= last + len(wanted):
+            if str(RunId(REQUESTS + request.action, str(number), day)) in plan.runs:
+                last = number
         orders = []
         for transfer in wanted:
             last += 1
-            # A restored store's count is behind what the agents have told it since.
-            while str(RunId(REQUESTS + request.action, str(last), plan.state.day)) in plan.runs:
-                last += 1
-            day, version = plan.state.day, setup.version
             orders.append(request_order(str(last), day, transfer, owner, version, request.priority))
         plan.memory.requests.put(ONLY, last)
         self._engine.order(orders, {})

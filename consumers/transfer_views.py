@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-from sqlalchemy import select
-
+from ..schema.errors import InvalidError
 from ..schema.movers import mover_name
-from ..schema.requests import ListTransfers
-from ..schema.runs import Run
+from ..schema.patterns import Pattern
+from ..schema.requests import MOST_PATHS, ListTransfers
+from ..schema.runs import Run, RunId
 from ..schema.views import TransferView
 from ..store.reading import Reader
 from ..store.tables import runs
@@ -15,12 +15,21 @@ from .facts import StoredFacts
 
 def transfers(store: Reader, facts: StoredFacts, request: ListTransfers) -> list[TransferView]:
     """In order of request."""
-    where = [runs.c.action == request.action] if request.action else []
     if request.first:
-        first = select(runs.c.number).where(runs.c.id == request.first).scalar_subquery()
-        where += [runs.c.number >= first, runs.c.number < first + request.limit]
-    found = store.transfers(*where, ended=request.limit)
+        found = _numbered(store, request.first, request.limit)
+    else:
+        where = [runs.c.action == request.action] if request.action else []
+        found = store.transfers(*where, facts.visible, ended=request.limit)
     return [_view(facts, run) for run in found if _is_requested(run)]
+
+
+def _numbered(store: Reader, first: str, limit: int) -> list[Run]:
+    name = Pattern.parse(first)
+    if not (name.wants_requests and name.job.isdecimal() and name.day):
+        raise InvalidError(f"{first} is not an id that `daybreak transfer` gave")
+    numbers = range(int(name.job), int(name.job) + min(limit, MOST_PATHS))
+    found = store.runs_by_id(str(RunId(name.stream, str(each), name.day)) for each in numbers)
+    return sorted(found, key=lambda run: int(run.order.job))
 
 
 def _is_requested(run: Run) -> bool:

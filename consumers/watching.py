@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from ..host.home import Home
@@ -10,9 +9,10 @@ from ..plan import transfers
 from ..plan.agent import AgentEngine
 from ..plan.plan import Effects
 from ..publishers.files import FileWatch, Sight
-from ..publishers.sources import Sources, watch_source
+from ..publishers.sources import Sources, staleness, watch_source
 from ..schema.definitions import Action, Job
-from ..schema.errors import DaybreakError
+from ..schema.locations import is_text
+from ..transfer.errors import FileError, TransferError
 from .node import Step
 
 _USUAL_SETTLE = Job().settle
@@ -27,16 +27,16 @@ class Watching:
         complain: Callable[[str, str], None],
     ) -> None:
         self._engine, self._plan, self._push, self._complain = engine, engine.plan, push, complain
-        self._site = home.identity().site
+        self._loop = asyncio.get_running_loop()
         self._sources = Sources(home)
         self._files = FileWatch(self._settled)
         self._awaited = FileWatch(self._settled, look=self._look_at_source)
         self._watches: dict[str, tuple[Action, asyncio.Task[None]]] = {}
         self._basis: object = None
-        self._group = asyncio.TaskGroup()
+        self._group: asyncio.TaskGroup | None = None  # an agent's first turn comes before `run`
 
     async def run(self) -> None:
-        async with self._group:
+        async with asyncio.TaskGroup() as self._group:
             self._group.create_task(self._awaited.run())
             await self._files.run()
 
@@ -51,20 +51,13 @@ class Watching:
                 action := transfers.own_action(self._plan, spec.transfer.action)
             ):
                 settle = action.settle if spec.settle == _USUAL_SETTLE else spec.settle
+                settle += staleness(action)
                 self._awaited.watch(run_id, f"{spec.transfer.action} {spec.transfer.path}", settle)
-        for run in effects.abandoned:
-            transfer = run.order.spec.transfer
-            if transfer and (action := transfers.own_action(self._plan, transfer.action)):
-                token = transfers.token(self._site, run.order.id)
-                discard = partial(
-                    self._sources.discard, transfer.action, action, transfer.path, token
-                )
-                self._group.create_task(asyncio.to_thread(discard))
 
     def follow_actions(self) -> None:
         plan = self._plan
         basis = plan.memory.setup.changes, bool(plan.state.day), plan.state.reconciled
-        if basis == self._basis or not (plan.setup and plan.state.day and plan.state.reconciled):
+        if basis == self._basis or not (self._group and plan.setup and all(basis[1:])):
             return
         self._basis = basis
         own = {name: transfers.own_action(plan, name) for name in plan.setup.actions}
@@ -79,16 +72,24 @@ class Watching:
 
     async def _watch(self, name: str, action: Action, pattern: str) -> None:
         def on_settled(files: Sight, present: Sight) -> None:
+            for path in [path for path in files if not is_text(path)]:
+                del files[path]
+                self._trouble(name, f"the name {path!r} is not UTF-8; rename that file")
             self._push(partial(self._engine.files_settled, name, files, present))
 
         look = partial(self._sources.look, name, action, pattern)
-        await watch_source(look, action.settle, on_settled, partial(self._trouble, name))
+        settle = action.settle + staleness(action)
+        await watch_source(look, settle, on_settled, partial(self._trouble, name))
 
     def _look_at_source(self, key: str) -> Sight:
         name, _, path = key.partition(" ")
-        with suppress(DaybreakError):  # a server that is away is waited for, like its file
+        try:
             if action := transfers.own_action(self._plan, name):
                 return self._sources.look(name, action, path)
+        except TransferError as error:
+            # A server that is away is waited for, like its file. A refused login needs someone.
+            if error.permanent and not isinstance(error, FileError):
+                self._loop.call_soon_threadsafe(self._trouble, name, str(error))
         return {}
 
     def _settled(self, run_id: str) -> None:

@@ -1,11 +1,9 @@
 """The HTTP API: views by GET with a query, changes by POST with a JSON body."""
 
-import hmac
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
-from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -14,100 +12,129 @@ from starlette.routing import Route
 from ..host.home import Home
 from ..host.status import read_status
 from ..schema import requests as r
+from ..schema.envelopes import AnyRequest
 from ..schema.errors import DaybreakError, InvalidError
+from ..schema.outside import LARGEST_MESSAGE
 from ..schema.packing import expand
+from .auth import Authenticator, Principal
 from .calling import Caller
+from .routes import CHANGES, VIEWS
 
-VIEWS: dict[str, type[r.Request]] = {
-    "runs": r.ListRuns,
-    "progress": r.GetProgress,
-    "why": r.Why,
-    "output": r.ReadOutput,
-    "preview": r.Preview,
-    "transfers": r.ListTransfers,
-    "versions": r.ListVersions,
-    "conditions": r.ListConditions,
-    "alerts": r.ListAlerts,
-    "route": r.GetRoute,
-    "statistics": r.GetStatistics,
-    "advice": r.GetAdvice,
-}
-CHANGES: dict[str, type[r.Change]] = {
-    "apply": r.Apply,
-    "order": r.OrderStream,
-    "transfers": r.RequestTransfer,
-    "steer": r.Steer,
-    "conditions": r.SetCondition,
-    "newday": r.StartNewDay,
-    "clock": r.ConfirmClock,
-    "alerts": r.Acknowledge,
-    "workstations": r.SetWorkstation,
-    "enroll": r.Enroll,
-}
-_LARGEST_BODY = 128 * 2**20  # the largest definitions, with room for JSON's escapes
-_LONGEST_KEY = 200
+_LARGEST_APPLY = 128 * 2**20  # the largest definitions, with room for JSON's escapes
+_LARGEST_CHANGE = 64 * 2**20  # a command for a million runs
+_LARGEST_LOGIN = 4096
+_LONGEST_KEY = 255
 
 type Endpoint = Callable[[Request], Awaitable[Response]]
 
 
-def application(home: Home, caller: Caller, is_ready: Callable[[], bool]) -> Starlette:
-    token, owner = home.token.read_bytes().strip(), home.token.owner()
+class Api:
+    def __init__(self, home: Home, caller: Caller, auth: Authenticator) -> None:
+        self._home, self._caller, self._auth = home, caller, auth
 
-    def user_of(http: Request) -> str:
-        given = http.headers.get("authorization", "").removeprefix("Bearer ")
-        if not hmac.compare_digest(given.encode(), token):
-            raise HTTPException(401, "the token is wrong or missing; see DAYBREAK_TOKEN")
-        return owner
+    def routes(self) -> list[Route]:
+        post = ["POST"]
+        return [
+            Route("/api/status", self._status),
+            Route("/api/openapi.json", _openapi),
+            Route("/api/login", self._log_in, methods=post),
+            Route("/api/logout", self._log_out, methods=post),
+            Route("/api/messages", self._publish, methods=post),
+            *(Route(f"/api/{path}", self._endpoint(kind)) for path, (kind, _) in VIEWS.items()),
+            *(
+                Route(f"/api/{path}", self._endpoint(kind), methods=post)
+                for path, (kind, _) in CHANGES.items()
+            ),
+        ]
 
-    def endpoint(kind: type[r.Request]) -> Endpoint:
+    def _endpoint(self, kind: type[r.Request]) -> Endpoint:
         async def handle(http: Request) -> Response:
-            user, key = user_of(http), http.headers.get("idempotency-key")
-            if key and len(key) > _LONGEST_KEY:
-                raise InvalidError(f"Idempotency-Key is over {_LONGEST_KEY} characters")
-            reply = await caller.call(user, await _read(http, kind), key)
-            return Response(expand(reply.json), reply.status, media_type="application/json")
+            who = await self._auth.identify(http)
+            is_apply = kind is r.Apply and who.access.patterns("admin")
+            request = await _read(http, kind, _LARGEST_APPLY if is_apply else _LARGEST_CHANGE)
+            if isinstance(request, r.SetUser):
+                who.access.require("admin")
+                # Hashed here, so that no password ever lies in a queue.
+                password, request.password = request.password, None
+                hashed = password is not None and await self._auth.hash_password(password)
+                request.password_hash = hashed or None
+            return await self._call(who, request, _key(http))
 
         return handle
 
-    async def status(http: Request) -> Response:
-        user_of(http)
-        return _json(read_status(home))
+    async def _publish(self, http: Request) -> Response:
+        who = await self._auth.identify(http, publishers=True)
+        message = r.Publish(
+            body=await _body(http, LARGEST_MESSAGE),  # the master keeps it as rejected
+            content_type=http.headers.get("content-type", "")[:_LONGEST_KEY],
+            message_id=_key(http),
+        )
+        return await self._call(who, message, None)
 
-    async def health(http: Request) -> Response:
-        return _json({"ok": is_ready()}, 200 if is_ready() else 503)
+    async def _call(self, who: Principal, request: AnyRequest, key: str | None) -> Response:
+        reply = await self._caller.call(who, request, key)
+        return Response(expand(reply.json), reply.status, media_type="application/json")
 
-    routes = [
-        Route("/healthz", health),
-        Route("/api/status", status),
-        *(Route(f"/api/{path}", endpoint(kind)) for path, kind in VIEWS.items()),
-        *(
-            Route(f"/api/{path}", endpoint(kind), methods=["POST"])
-            for path, kind in CHANGES.items()
-        ),
-    ]
-    return Starlette(routes=routes, exception_handlers={HTTPException: _fail, DaybreakError: _fail})
+    async def _status(self, http: Request) -> Response:
+        who = await self._auth.identify(http)
+        return respond(read_status(self._home, login=who.is_owner))
+
+    async def _log_in(self, http: Request) -> Response:
+        # A form on another site cannot send this type, so it cannot log a browser in.
+        if not http.headers.get("content-type", "").startswith("application/json"):
+            raise InvalidError("send the name and the password as application/json")
+        login, response = await _read(http, r.LogIn, _LARGEST_LOGIN), respond({"ok": True})
+        await self._auth.log_in(http, response, login.name, login.password)
+        return response
+
+    async def _log_out(self, http: Request) -> Response:
+        await self._auth.identify(http)
+        await self._auth.log_out(http, response := respond({"ok": True}))
+        return response
 
 
-async def _read(http: Request, kind: type[r.Request]) -> Any:
+async def _openapi(http: Request) -> Response:
+    from .openapi import openapi
+
+    return respond(openapi())
+
+
+def _key(http: Request) -> str | None:
+    key = http.headers.get("idempotency-key")
+    if key and len(key) > _LONGEST_KEY:
+        raise InvalidError(f"Idempotency-Key is over {_LONGEST_KEY} characters")
+    return key or None
+
+
+async def _body(http: Request, largest: int) -> bytes:
+    """At most one byte more than `largest`."""
+    body = bytearray()
+    async for chunk in http.stream():
+        body += chunk
+        if len(body) > largest:
+            break
+    return bytes(body[: largest + 1])
+
+
+async def _read(http: Request, kind: type[r.Request], largest: int) -> Any:
     try:
         if http.method != "POST":
             return msgspec.convert(dict(http.query_params), kind, strict=False)
-        body = bytearray()
-        async for chunk in http.stream():
-            body += chunk
-            if len(body) > _LARGEST_BODY:
-                raise HTTPException(413, f"the request is over {_LARGEST_BODY // 2**20} MiB")
+        if len(body := await _body(http, largest)) > largest:
+            raise HTTPException(413, f"the request is over {largest:,} bytes")
         return msgspec.json.decode(body or b"{}", type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InvalidError(f"the request is not valid: {error}") from None
 
 
-def _json(value: object, status: int = 200) -> Response:
+def respond(value: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(value), status, media_type="application/json")
 
 
-def _fail(http: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        return _json({"error": error.detail}, error.status_code)
-    assert isinstance(error, DaybreakError)
-    return _json({"error": str(error)}, error.status)
+def fail(http: Request, error: Exception) -> Response:
+    if isinstance(error, DaybreakError):
+        return respond({"ok": False, "error": str(error)}, error.status)
+    assert isinstance(error, HTTPException)
+    response = respond({"ok": False, "error": error.detail}, error.status_code)
+    response.headers.update(error.headers or {})
+    return response

@@ -12,6 +12,7 @@ from ..host.status import log_position
 from ..schema.envelopes import Answer, AnyRequest, Call, Reply
 from ..schema.errors import UnreachableError
 from ..schema.requests import Apply, Change
+from .auth import Principal
 
 _VIEW_SECONDS, _CHANGE_SECONDS, _APPLY_SECONDS = 30, 60, 600
 _UNSENT_SECONDS = 0.05
@@ -24,21 +25,29 @@ class Caller:
         self._waiting: dict[str, asyncio.Future[Reply]] = {}
         self.consumer = Consumer(post.names.queue(post.workstation, "replies"), self._on_answer)
 
-    async def call(self, user: str, request: AnyRequest, key: str | None = None) -> Reply:
+    @property
+    def ready(self) -> bool:
+        return self._post.session.ready
+
+    async def call(self, who: Principal, request: AnyRequest, key: str | None = None) -> Reply:
         """A change is made once for each `key`, so it is safe to send until it is answered."""
         is_change, is_apply = isinstance(request, Change), isinstance(request, Apply)
-        call = Call(secrets.token_hex(16), self._post.workstation, user, request)
+        call = Call(
+            secrets.token_hex(16), self._post.workstation, who.name, request, access=who.access
+        )
         if is_change:
-            call.key = f"{user} {key or call.id}"
+            call.key = f"{who.name} {key or call.id}"
         self._waiting[call.id] = answer = asyncio.get_running_loop().create_future()
         seconds = _APPLY_SECONDS if is_apply else _CHANGE_SECONDS if is_change else _VIEW_SECONDS
         try:
             async with asyncio.timeout(seconds):
                 await self._send_until(call, answer, 10 if is_apply else 2)
         except TimeoutError:
-            who = "the master" if self._post.session.ready else "the broker"
+            part = "the master" if self._post.session.ready else "the broker"
             doubt = "; the change may still take effect" if is_change else ""
-            raise UnreachableError(f"{who} does not answer{doubt}; see `daybreak status`") from None
+            raise UnreachableError(
+                f"{part} does not answer{doubt}; see `daybreak status`"
+            ) from None
         finally:
             del self._waiting[call.id]
         reply: Reply = answer.result()

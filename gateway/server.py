@@ -7,17 +7,21 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import uvicorn
+from starlette.applications import Starlette
 
-from ..broker.access import LOOPBACK
+from ..broker.access import LOOPBACK, tls_interface
 from ..broker.post import Post
+from ..broker.private import certificate_for
 from ..consumers.role import run_role
 from ..consumers.serving import keep_pulse
 from ..host.home import Home, write_private
 from ..host.pulse import Pulse
-from ..host.settings import load_settings
+from ..host.settings import Settings, load_settings
 from ..schema.errors import RefusedError
-from .api import application
+from .app import application
 from .calling import Caller
+
+_TLS_PORT = 8443
 
 
 class _Server(uvicorn.Server):
@@ -30,15 +34,21 @@ class _Server(uvicorn.Server):
             await asyncio.sleep(1)
 
 
-def _listen(home: Home) -> socket.socket:
-    if port := load_settings(home).gateway_port:
-        try:
-            return socket.create_server((LOOPBACK, port))
-        except OSError as error:
-            raise RefusedError(
-                f"the gateway cannot listen on port {port}: {error.strerror}; "
-                f"stop the program that has it, or change gateway_port in {home.settings}"
-            ) from None
+def _bind(home: Home, host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        raise RefusedError(
+            f"the gateway cannot listen on port {port}: {error.strerror}; "
+            f"stop the program that has it, or change gateway_port in {home.settings}"
+        ) from None
+
+
+def _listen(home: Home, settings: Settings) -> socket.socket:
+    if settings.gateway_port and not settings.gateway_listen:
+        return _bind(home, LOOPBACK, settings.gateway_port)
     with suppress(OSError, ValueError):  # the last start's port, so that bookmarks keep working
         last = urlsplit(home.gateway_url.read_text("ascii")).port
         return socket.create_server((LOOPBACK, last or 0))
@@ -49,13 +59,23 @@ async def main(home: Home, pulse: Pulse, name: str) -> None:
     post = Post(home)
     caller = Caller(home, post)
     session = post.connect("gateway", [caller.consumer])
-    listener = _listen(home)
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    settings, app = load_settings(home), application(home, caller)
+    listener = _listen(home, settings)
     url = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
     write_private(home.gateway_url, url.encode(), durable=False)
-    app = application(home, caller, lambda: session.ready)
-    config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none")
-    await asyncio.gather(session.run(), _Server(config).serve([listener]), keep_pulse(pulse, post))
+    servers = [_serve(app, listener)]
+    if host := settings.gateway_listen:
+        pem = home.run / "gateway.pem"
+        write_private(pem, b"".join(certificate_for(home, settings, host)), durable=False)
+        public = _bind(home, tls_interface(host), settings.gateway_port or _TLS_PORT)
+        servers.append(_serve(app, public, ssl_certfile=pem))
+    await asyncio.gather(session.run(), keep_pulse(pulse, post), *servers)
+
+
+async def _serve(app: Starlette, listener: socket.socket, **tls: Any) -> None:
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    plain: dict[str, Any] = {"log_config": None, "access_log": False, "server_header": False}
+    await _Server(uvicorn.Config(app, lifespan="off", ws="none", **plain, **tls)).serve([listener])
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from ..schema.access import MasterAccess
+
 
 class Identity(Struct, frozen=True, kw_only=True):
     """Who this home is. Written once, at the first `up` or by `up --join`."""
@@ -17,6 +19,7 @@ class Identity(Struct, frozen=True, kw_only=True):
     master_key: bytes | None = None  # on a joined workstation, from its ticket
     broker_url: str | None = None  # likewise
     broker_ca: str | None = None  # likewise, PEM
+    backup: MasterAccess | None = None  # likewise, for a backup master
 
 
 class Home:
@@ -33,6 +36,9 @@ class Home:
         self.secrets = path / "secrets"
         self.output = path / "output"
         self.attempts = path / "attempts"
+        self.cursors = path / "cursors"
+        self.on_postgresql = path / "on-postgresql"  # a mark, against a start that forgets the URL
+        self.spent_passes = path / "spent"
         self.journals = path / "journals"
         self.notices = path / "notices"
         self.logs = path / "logs"
@@ -52,11 +58,6 @@ class Home:
 
     def identity(self) -> Identity:
         return msgspec.json.decode(self.identity_file.read_bytes(), type=Identity)
-
-    @property
-    def leading_store(self) -> Path:
-        """The store that this home's views and log read."""
-        return self.master_store if self.identity().master else self.agent_store
 
 
 def file_stamp(path: Path) -> tuple[int, int] | None:

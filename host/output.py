@@ -30,6 +30,7 @@ def append_note(home: Home, run_id: str, attempt: int, note: str) -> None:
 
 def write_output(home: Home, run_id: str, attempt: int, data: bytes) -> None:
     with open(open_appending(attempt_path(home.output, run_id, attempt)), "wb") as file:
+        file.truncate(0)  # an agent that died before its commit is told again
         file.write(data)
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -23,7 +24,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     listen: str | None = None  # opens the private node to other machines, under this name
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    gateway_listen: str | None = None  # opens the gateway to other machines, with TLS
     database_url: str | None = None
+    takeover_seconds: float = 3.0  # how long the active master may be silent
+    log_file_mb: int = 100
+    log_files: int = 10
+    checks: dict[str, str] = {}  # the watchdog's own commands, by name
 
 
 def find_home(option: Path | None) -> Home:
@@ -50,6 +56,10 @@ def load_settings(home: Home) -> Settings:
     for key, needed in _NEEDS:
         if key in values and needed not in values:
             raise InvalidError(f"{given[key][0]}: set {needed} too, or remove this")
+    if "tls_cert" in values and not values.keys() & {"listen", "gateway_listen"}:
+        raise InvalidError(
+            f"{given['tls_cert'][0]}: set listen too, or gateway_listen, or remove this"
+        )
     for key in ("listen", "broker_port"):
         if key in values and "broker_url" in values:
             raise InvalidError(
@@ -57,6 +67,18 @@ def load_settings(home: Home) -> Settings:
                 "remove one of the two"
             )
     return Settings(**values)  # type: ignore[arg-type]
+
+
+def database_url(home: Home) -> str | None:
+    """The master's store, unless that is the SQLite file in the home."""
+    backup = home.identity().backup
+    url = load_settings(home).database_url or (backup.database_url if backup else None)
+    if not url and home.on_postgresql.exists():
+        raise InvalidError(
+            f"this site's store is in PostgreSQL; set database_url in {home.settings}, "
+            "or DAYBREAK_DATABASE_URL"
+        )
+    return url
 
 
 def _read_file(home: Home) -> dict[str, object]:
@@ -122,7 +144,25 @@ def _host(value: object, home: Home) -> str:
 
 
 def _database(value: object, home: Home) -> str:
-    raise ValueError("PostgreSQL is not supported yet; remove this to use SQLite in the home")
+    if not re.match(r"postgres(ql)?(\+psycopg)?://", str(value)):
+        raise ValueError("write a URL like postgresql://user:password@host:5432/daybreak")
+    return str(value)
+
+
+def _number(kind: type[int | float], least: int, most: int) -> Callable[[object, Home], float]:
+    def parse(value: object, home: Home) -> float:
+        with suppress(ValueError):
+            if least <= (number := kind(str(value))) <= most:
+                return number
+        raise ValueError(f"{value!r} is not a number from {least} to {most:,}")
+
+    return parse
+
+
+def _checks(value: object, home: Home) -> dict[str, str]:
+    if not (isinstance(value, dict) and all(isinstance(each, str) for each in value.values())):
+        raise ValueError('write a table [checks] with lines like nfs = "test -d /mnt/feeds/in"')
+    return value
 
 
 _PARSERS: dict[str, Callable[[object, Home], object]] = {
@@ -134,11 +174,15 @@ _PARSERS: dict[str, Callable[[object, Home], object]] = {
     "listen": _host,
     "tls_cert": _file,
     "tls_key": _file,
+    "gateway_listen": _host,
     "database_url": _database,
+    "takeover_seconds": _number(float, 1, 600),
+    "log_file_mb": _number(int, 1, 100_000),
+    "log_files": _number(int, 1, 10_000),
+    "checks": _checks,
 }
 _NEEDS = (
     ("broker_api_url", "broker_url"),
     ("tls_cert", "tls_key"),
     ("tls_key", "tls_cert"),
-    ("tls_cert", "listen"),
 )

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from ..schema.movers import Crew
 from ..schema.views import ProcessView, SiteView, StatusView
 from .home import Home
+from .passes import login_link
 from .pulse import last_beat
 from .roster import Entry, read_roster, role_of
 
@@ -53,7 +54,11 @@ def local_processes(home: Home) -> list[ProcessView]:
     for entry in entries:
         state = process_state(home, entry)
         pid = None if state == "down" else entry.pid
-        roles = (entry.role, *_MASTER_STAGES) if entry.role == "master" else (entry.role,)
+        roles = (
+            (entry.role, *_MASTER_STAGES)
+            if entry.role == "master" and state != "standby"
+            else (entry.role,)
+        )
         views += [
             ProcessView(r, workstation, pid, state, entry.name, entry.restarts) for r in roles
         ]
@@ -68,16 +73,19 @@ def site_view_is_live(home: Home, processes: list[ProcessView]) -> bool:
     return any(p.role == writer and p.state not in ("down", "starting") for p in processes)
 
 
-def read_status(home: Home) -> StatusView:
+def read_status(home: Home, *, login: bool = False) -> StatusView:
+    """With `login`, for the home's owner, the console's URL logs its holder in."""
     local = local_processes(home)
     site = read_site_view(home) or SiteView()
     workstations, remote = site.workstations, site.processes
+    remote = [each for each in remote if not local or each.workstation != local[0].workstation]
+    url = _console_url(home, local)
     if not site_view_is_live(home, local):
         workstations = [replace(workstation, link="down") for workstation in workstations]
         remote = []  # nothing is known of them
     return StatusView(
         day=site.day,
-        console_url=_console_url(home, local),
+        console_url=login_link(home, url) if url and login else url,
         processes=local + remote,
         workstations=workstations,
         domains=site.domains,

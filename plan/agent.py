@@ -44,7 +44,6 @@ class AgentEngine(Engine):
         self.hears_master = False
         self._overseers: list[str] = []
         self._roll_at = float("inf")
-        self._master_day = ""
         self._watched: list[Order] = []  # made in this turn
         self._last_name = 0
         self._forgot_on: dict[str, str] = {}
@@ -113,7 +112,7 @@ class AgentEngine(Engine):
                 self._selector.withdraw(run)  # this master may not know of its grant
                 plan.stir(run)
         copies = [Copy(run.order, run.status) for run in own]
-        plan.send(MASTER, Inventory(copies, plan.state.reconciled))
+        plan.send(MASTER, Inventory(copies, plan.state.reconciled, plan.state.master_day))
 
     def renewed(self) -> None:
         self.plan.state.reconciled = False
@@ -131,7 +130,10 @@ class AgentEngine(Engine):
         plan, state = self.plan, self.plan.state
         match message:
             case Setup():
+                before = plan.setup
                 plan.memory.setup.put(ONLY, message)
+                if before and before.actions != message.actions:
+                    transfers.stir_orphans(plan)
                 self._configure(message)
                 self._confirm()
             case Keys():
@@ -149,12 +151,16 @@ class AgentEngine(Engine):
                     self.trust_clock()  # the master's clock agrees
                 self.change_day(message.day)
                 # Only now can no message be on its way about a run that is dropped.
-                self._master_day = message.day
+                state.master_day = message.day
+                plan.save_state()
                 self.clean()
             case Reconciled():
                 state.reconciled = True
                 plan.save_state()
             case Drain():
+                if state.drained != message.drained:
+                    for run in plan.runs.values():
+                        plan.stir(run)
                 state.drained = message.drained
                 plan.save_state()
             case ClockConfirmed():
@@ -207,6 +213,10 @@ class AgentEngine(Engine):
 
     def _take_slice(self, part: Slice) -> None:
         plan = self.plan
+        if part.whole:
+            # A restored master may know less than these copies, and would never outrank them.
+            for stale in [run for run in plan.runs.values() if not run.custody.mine]:
+                plan.delete(stale)
         for copy in part.copies:
             if not self._own(copy.order.id):
                 self._take_copy(copy)
@@ -344,7 +354,7 @@ class AgentEngine(Engine):
         setup, workstation = self.plan.setup, run.order.workstation
         assert setup
         followed = run.custody.mine or self.plan.me in setup.tree.overseers(workstation)
-        return not followed or run.status.last_day < self._master_day
+        return not followed or run.status.last_day < self.plan.state.master_day
 
     def _purge(self, run: Run) -> None:
         plan = self.plan

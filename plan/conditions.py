@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
+from ..schema.errors import InvalidError
 from ..schema.events import Detail
 from ..schema.memory import Posted
+from ..schema.patterns import parse_day
 from ..schema.runs import Order, Run, condition_key
 from .plan import Plan
 
@@ -30,6 +32,18 @@ class Conditions:
         for key in (*order.wait_for, *order.wait_for_any):
             self._wanting.setdefault(key, {})[order.id] = None
         return conditions_met(order, self._is_set)
+
+    def change(
+        self, name: str, day: str | None, present: bool, details: dict[str, Detail]
+    ) -> tuple[str, bool]:
+        """As a user asks. Returns the day meant, and whether anything changed."""
+        if day == "any" and present:
+            raise InvalidError("a condition is added for one date, or for `none`")
+        day = day if day in ("any", "none") else parse_day(day or self._plan.state.day)
+        key = condition_key(name, day)
+        if present:
+            return day, self.add(key, str(details["user"]), **details)
+        return day, self.remove(key, **details)
 
     def add(self, key: str, by: str, **details: Detail) -> bool:
         name, _, day = key.partition("@")

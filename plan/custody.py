@@ -13,13 +13,14 @@ from ..schema.runs import Custody, Order, Run, Status
 from . import tracker, words
 from .grants import Grants
 from .owner import Owner
-from .plan import Plan
+from .plan import Plan, carried_through
 from .pools import Pools
 from .shipper import Shipper
 from .transfers import is_watched
 
 # Added to a revision when the master overrules an owner, to pass any that it has not seen.
 _OVERRULE = 1_000_000
+_RESTORED = "the master's store was replaced"
 
 
 class Custodian:
@@ -195,6 +196,25 @@ class Custodian:
             if self._shipper.oversees(name, run):
                 self._shipper.copy(run.order.id, name)
 
+    def _alert_unheard(self, copy: Copy) -> None:
+        """The alert of a bad end was lost with the link, or with the master's store."""
+        run, status = self._plan.runs.get(copy.order.id), copy.status
+        if status.state not in ("failed", "skipped") or status.reason == "branch":
+            return
+        if run and (run.status.revision >= status.revision or run.status.reason == status.reason):
+            return
+        if status.note == words.MISSED:
+            self._owner.count_missed(copy.order.day)
+        else:
+            about = {"run": copy.order.id, "day": copy.order.day, "reason": status.reason}
+            message = words.failure(status.reason, status)
+            self._plan.emit(f"run.{status.state}", message=message, **about)
+
+    def doubt_kept(self, through: str) -> None:
+        """Hold the runs up to a day that the master keeps, but may once have given to an agent."""
+        kept = (run for run in self._plan.runs.values() if run.custody.mine)
+        self._take_back([run for run in kept if run.order.day <= through], _RESTORED)
+
     def _believe(self, copy: Copy) -> None:
         run = self._plan.runs.get(copy.order.id)
         if run is None:
@@ -233,6 +253,8 @@ class Custodian:
             elif status.state == "waiting" and order.day <= plan.state.day and is_due:
                 plan.move(run, "held", note=f"it may have run already: {why}")
                 held.append(order.id)
+            if not status.finished and carried_through(run) < plan.state.day:
+                status.entered = plan.state.day  # so that an operator has time to see it
             self._replace(run, order if status.begun else intended)
         if held:
             message = f"held {words.some(held)}, which may have run already: {why}"

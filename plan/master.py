@@ -32,6 +32,7 @@ from .grants import Grants
 from .plan import Plan
 from .pools import Pools
 from .shipper import Shipper
+from .times import add_days
 
 
 class MasterEngine(Engine):
@@ -47,6 +48,7 @@ class MasterEngine(Engine):
         self.custodian = Custodian(plan, self.owner, self._shipper, self._grants, self._pools)
         self._links: dict[str, bool] = {}  # whether each is up, once that is known
         self._missed_on: dict[str, str] = {}
+        self._heard_all = False  # since it started, each link has been found up or down
         if plan.setup:
             self._follow(plan.setup)
 
@@ -139,6 +141,8 @@ class MasterEngine(Engine):
         elif owned:
             standing.version = standing.through = None
             self.custodian.bury(name)
+            if standing.restored:
+                self.custodian.doubt_kept(self.plan.state.day)
             self.helm.resend(name)
 
     def link_changed(self, name: str, *, up: bool) -> None:
@@ -150,6 +154,8 @@ class MasterEngine(Engine):
         self._change_standing(peer).syncing = True
 
     def renewed(self) -> None:
+        self.plan.state.recovering = True
+        self.plan.save_state()
         for name in list(self.plan.memory.keys):
             standing = self._change_standing(name)
             standing.syncing = standing.restored = True
@@ -163,6 +169,19 @@ class MasterEngine(Engine):
 
     def _agents(self) -> Collection[str]:
         return [name for name, each in self.plan.memory.standings.items() if each.owns]
+
+    def _knows_what_is_held(self) -> bool:
+        """A store that may be an old copy must not hand out what an agent may have already."""
+        plan = self.plan
+        if plan.state.recovering:
+            if any(each.restored and each.owns for each in plan.memory.standings.values()):
+                return False
+            plan.state.recovering = False
+            plan.save_state()
+            # Agents drop the runs of past days, so their silence about one proves nothing.
+            self.custodian.doubt_kept(add_days(plan.state.day, -1))
+        self._heard_all = self._heard_all or all(name in self._links for name in self._agents())
+        return self._heard_all
 
     def _is_available(self, name: str) -> bool:
         standing = self.custodian.standing(name)
@@ -196,8 +215,10 @@ class MasterEngine(Engine):
         for run_id, status in report.statuses.items():
             run = self.custodian.held_by(sender, run_id)
             if run and status.revision > run.status.revision:
-                ended_before = run.status.ended
+                ended_before, had_left = run.status.ended, plan.has_left(run)
                 plan.take_status(run, status)
+                if had_left and not plan.has_left(run):  # rerun at a manager's gateway
+                    self._shipper.hand_over(run)
                 plan.touched[run_id] = run
                 if status.ended != ended_before and status.exit_code in run.order.spec.ok_codes:
                     self._deadlines.learn(run)
@@ -233,10 +254,13 @@ class MasterEngine(Engine):
         plan, standing = self.plan, self._change_standing(name)
         assert plan.setup
         believe = standing.restored or name == plan.setup.tree.main
+        if standing.restored and not inventory.trusted:
+            self.custodian.doubt_kept(plan.state.day)
         if not standing.owns:
             standing.state = "active"
         standing.syncing = standing.restored = False
         plan.effects.messages.pop(name, None)  # the snapshot says it all
+        self._shipper.start_afresh(name)
         self.custodian.reconcile(name, inventory, believe=believe)
         snapshot: list[Message] = [plan.setup, Keys(dict(plan.memory.keys))]
         if plan.setup.version:
@@ -264,9 +288,10 @@ class MasterEngine(Engine):
         self._deadlines.review(run, silent=self._links.get(run.order.workstation) is False)
 
     def _select(self) -> bool:
-        self._grants.grant()
-        for run, workstation in self._pools.assignments(self._is_available):
-            self.custodian.assign(run, workstation)
+        if self._knows_what_is_held() and not self.plan.graph.stirred:
+            self._grants.grant()
+            for run, workstation in self._pools.assignments(self._is_available):
+                self.custodian.assign(run, workstation)
         self._deadlines.work_back()
         return False
 

@@ -32,12 +32,14 @@ class Owner:
         run.custody.mine = True
         self._plan.save(run)
         self._plan.stir(run)
+        if run.order.day < self._plan.state.day:  # it may have been on its way for days
+            self._expire(run)
 
     def adopt_staged(self, run: Run) -> None:
         """Adopt a run ordered with its whole day, which may be over already."""
-        self.adopt(run)
         if run.order.day < self._plan.state.day:
             self._miss(run)
+        self.adopt(run)
 
     def disown(self, run: Run) -> None:
         self._dispatcher.withdraw(run)
@@ -169,14 +171,18 @@ class Owner:
             del self._open[run.order.day][run.order.id]
             if status.state == "failed":
                 plan.emit_about(run, "run.dropped", message="left the plan, still failed")
-        elif status.state in ("waiting", "held") and carried_through(run) < plan.state.day:
+        else:
+            self._expire(run)
+            plan.stir(run)
+
+    def _expire(self, run: Run) -> None:
+        plan, status = self._plan, run.status
+        if status.state in ("waiting", "held") and carried_through(run) < plan.state.day:
             if run.order.repeats_end and status.attempts:
                 tracker.close_window(plan, run)
             else:
                 tracker.skip(plan, run, "expired", "carry_days ran out")
                 status.last_day = add_days(plan.state.day, -1)
-        else:
-            plan.stir(run)
 
     def _miss(self, run: Run) -> None:
         plan, order, status = self._plan, run.order, run.status
@@ -186,9 +192,12 @@ class Owner:
             status.entered = plan.state.day
             plan.touch(run)
         else:
-            plan.move(run, "skipped", "expired", "its day was missed")
+            plan.move(run, "skipped", "expired", words.MISSED)
             status.last_day = order.day
-            self._missed[order.day] = self._missed.get(order.day, 0) + 1
+            self.count_missed(order.day)
+
+    def count_missed(self, day: str) -> None:
+        self._missed[day] = self._missed.get(day, 0) + 1
 
     def alert_missed(self) -> None:
         if self._missed:

@@ -39,7 +39,7 @@ class Effects:
 
 class Plan:
     def __init__(self, me: str, memory: Memory) -> None:
-        self.me = me
+        self.me = self.host = me  # the master's host is the workstation where it runs
         self.memory = memory
         self.state = memory.state.get(ONLY) or NodeState()
         self.graph = Graph()
@@ -128,7 +128,7 @@ class Plan:
         if status.finished:
             self.waiting_for(run, None)
             status.due = status.queued = None
-            if run.order.spec.transfer and state != "ok" and status.attempts:
+            if run.custody.littered:
                 self.effects.abandoned.append(run)
             status.last_day = max(run.order.day, self.state.day)
             if state == "failed":
@@ -193,9 +193,7 @@ class Plan:
     # Telling others.
 
     def emit(self, event: str, **details: Detail) -> None:
-        setup = self.setup
-        workstation = setup.tree.main if setup and self.me.startswith("@") else self.me
-        self.effects.events.append(Event(self.now, event, workstation, details))
+        self.effects.events.append(Event(self.now, event, self.host, details))
 
     def emit_about(self, run: Run, event: str, **details: Detail) -> None:
         order = run.order

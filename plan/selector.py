@@ -53,6 +53,9 @@ class Selector:
             self._watch(run, f"its source {transfer.path}")
         elif transfer and action and not self._queues.lets_go(run, transfer.action, action):
             plan.waiting_for(run, "the countdown")
+        elif plan.state.drained:  # it must not hold what other workstations could use
+            plan.waiting_for(run, "its workstation to resume")
+            self.withdraw(run)
         elif self._arbiter.waits(order.id) or self._arbiter.waits(order.id + _CLAIMS):
             pass
         elif not needs_grant(order, plan.setup):

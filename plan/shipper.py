@@ -21,6 +21,7 @@ class _Part:
     needs: dict[str, None] = field(default_factory=dict)  # targets that its runs wait for
     watchers: dict[str, set[str]] = field(default_factory=dict)
     through: str | None = None
+    whole: bool = False
 
 
 class Shipper:
@@ -73,6 +74,9 @@ class Shipper:
     def complete(self, workstation: str, through: str) -> None:
         self._part(workstation).through = through
 
+    def start_afresh(self, workstation: str) -> None:
+        self._part(workstation).whole = True
+
     def relays(self) -> dict[str, Report]:
         """Outcomes go straight between agents too; this copy covers new and broken routes."""
         reports: dict[str, Report] = {}
@@ -109,7 +113,7 @@ class Shipper:
 
     def _pack(self, name: str, part: _Part) -> Slice:
         runs = self._plan.runs
-        packed = Slice(revised=part.revised, through=part.through)
+        packed = Slice(revised=part.revised, through=part.through, whole=part.whole)
         for ids, copies in ((part.own, packed.own), (part.staged, packed.staged)):
             for run in filter(None, map(runs.get, ids)):
                 if run.order.workstation == name and not run.custody.mine:

@@ -97,6 +97,8 @@ class Helm:
             case "hold" | "cancel" if status.state == "running" and run.order.spec.transfer:
                 status.note = command.note
                 self._owner.stop(run, "held" if command.verb == "hold" else "cancelled")
+            case "release" if status.stopping == "held":
+                status.stopping = status.note = None  # if its mover has stopped, it is resumed
             case "hold" | "release" if status.state == "running":
                 status.hold_next = command.verb == "hold"
             case "hold":
@@ -113,7 +115,8 @@ class Helm:
                 tracker.skip(plan, run, "cancelled", command.note)
             case "priority":
                 status.priority = command.priority
-                self._dispatcher.withdraw(run)  # so that it queues again, at its new rank
+                if status.state != "running":
+                    self._dispatcher.withdraw(run)  # so that it queues again, at its new rank
             case "set-ok":
                 tracker.succeed(plan, run, f"set ok {command.note}")
             case "rerun" if not status.finished:

@@ -58,10 +58,14 @@ def _end_transfer(plan: Plan, run: Run, end: AttemptEnd) -> bool:
     status, transfer, moved = run.status, run.order.spec.transfer, run.status.moved
     assert transfer and plan.setup
     run.custody.mover = None
+    if moved and not end.tidy:
+        run.custody.littered = end.exit_code != 0
     if end.exit_code == 0 and moved:
         status.stopping = None  # the files are there, whatever was wished meanwhile
         seconds = round(end.time - elapses(run, 0), 3)
         facts = {"bytes": moved.size, "files": moved.files, "sha256": moved.sha256}
+        if moved.resumed:
+            facts["resumed"] = moved.resumed
         plan.emit_about(
             run, "transfer.done", mover=mover_name(moved.position), seconds=seconds, **facts
         )
@@ -74,7 +78,11 @@ def _end_transfer(plan: Plan, run: Run, end: AttemptEnd) -> bool:
         else:
             skip(plan, run, "cancelled", status.note)
         return True
-    if stop or not action:
+    if stop:
+        end.note = None  # how the mover took it is beside the point
+        return False
+    if not action:
+        end.note = words.ACTION_GONE if end.passing == "mover" else end.note
         return False
     if end.passing == "mover" and status.attempts < action.retries + _MOST_MOVERS_LOST:
         delay = 0.0

@@ -6,7 +6,7 @@ A transfer job's run is its own request. Those from people and watches are runs 
 
 from ..schema.definitions import Action, Job, Transfer
 from ..schema.runs import REQUESTS, AttemptEnd, Manual, Order, Run, RunId
-from . import tracker
+from . import tracker, words
 from .plan import Plan
 
 WATCHED = "w"  # begins the name of a request that an agent made; the master's are numbers
@@ -51,8 +51,14 @@ def own_action(plan: Plan, name: str) -> Action | None:
 
 
 def give_up(plan: Plan, run: Run) -> None:
-    note = "its action was removed or has moved; request it again"
-    tracker.fail(plan, run, "start", note)
+    tracker.fail(plan, run, "start", words.ACTION_GONE)
+
+
+def stir_orphans(plan: Plan) -> None:
+    """Have a look at the requests whose action is this agent's no more."""
+    for run in plan.runs.values():
+        if (transfer := run.order.spec.transfer) and not own_action(plan, transfer.action):
+            plan.stir(run)
 
 
 def mover_lost(run: Run, now: float, why: str) -> AttemptEnd:

@@ -29,8 +29,12 @@ _APPLIES: dict[Verb, tuple[State, ...]] = {
 def unfit(verb: Verb, order: Order, status: Status) -> str | None:
     """Why a command does not apply to a run, or None if it does."""
     state = status.state
-    if state == "running" and order.spec.transfer and verb in ("hold", "cancel"):
-        return None  # a copy can stop anywhere
+    if state == "running" and order.spec.transfer:
+        # A copy can stop anywhere, but it takes a moment to.
+        if verb == "hold":
+            return "it is stopping already" if status.stopping else None
+        if verb in ("cancel", "priority") or (verb, status.stopping) == ("release", "held"):
+            return None
     if state == "running" and order.repeats_end and verb in ("hold", "release"):
         return None if status.hold_next == (verb == "release") else f"it needs no {verb}"
     if verb == "rerun" and state == "waiting" and status.due is not None:

@@ -187,6 +187,9 @@ class Explainer:
                 asks = run.status.ask and needs_grant(run.order, self._facts.setup)
                 granted = run.custody.granted == run.status.ask
                 wait = "waits for the master's grant" if asks and not granted else "is next in line"
+                if asks and not granted and run.order.shared:
+                    wanted = words.some([words.claim(claim) for claim in run.order.shared])
+                    wait += f" of {wanted}, which a run that waits for a slot may hold"
                 reasons.append(_Reason(wait))
         return reasons
 

@@ -5,6 +5,9 @@ from itertools import islice
 
 from ..schema.runs import ACTION, JOB, LIMIT, LOCK, NEED, Reason, Status
 
+MISSED = "its day was missed"
+ACTION_GONE = "its action was removed or has moved; request it again"
+
 
 def duration(seconds: float) -> str:
     if seconds < 60:
@@ -13,6 +16,10 @@ def duration(seconds: float) -> str:
     hours, minutes = divmod(minutes, 60)
     parts = ((hours, "h"), (minutes, "m"), (0 if hours else rest, "s"))
     return "".join(f"{count}{unit}" for count, unit in parts if count)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def some(names: Collection[str], most: int = 3) -> str:
@@ -38,7 +45,7 @@ def condition(key: str) -> str:
 
 def failure(reason: Reason | None, status: Status) -> str:
     """Reads after a run's id."""
-    if reason == "exit" and status.moved and status.note:
+    if reason == "exit" and status.note and (status.moved or status.note == ACTION_GONE):
         return f"failed: {status.note}"
     text = {
         "exit": f"failed with exit code {status.exit_code}",

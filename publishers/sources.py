@@ -4,14 +4,13 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
 from ..host.home import Home
 from ..host.secrets import read_secret
 from ..schema.definitions import Action
-from ..schema.errors import DaybreakError
+from ..transfer.errors import FileError, TransferError
 from .files import Sight
 
 if TYPE_CHECKING:
@@ -20,6 +19,16 @@ if TYPE_CHECKING:
 _LOCAL_SECONDS = 0.5
 _REMOTE_SECONDS = 10.0  # at most; a short `settle` looks more often
 _TROUBLE_SECONDS = 60.0  # a source that is away for less raises no alert
+_REFUSED_SECONDS = 60.0
+
+
+def _is_local(action: Action) -> bool:
+    return action.source.url.startswith("/")
+
+
+def staleness(action: Action) -> float:
+    """How old a sight may be. Add it to a settling time, or a growing file could seem settled."""
+    return 0.0 if _is_local(action) else min(_REMOTE_SECONDS, action.settle / 3)
 
 
 class Sources:
@@ -28,25 +37,34 @@ class Sources:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._carriers: dict[str, tuple[threading.Lock, Carrier]] = {}
-        self._sights: dict[tuple[str, str], tuple[float, Sight]] = {}
+        self._known: dict[tuple[Action, str], tuple[float, Sight | TransferError]] = {}
+        self._next_purge = 0.0
 
     def look(self, name: str, action: Action, pattern: str) -> Sight:
-        """A server is not asked at every look."""
-        key, now = (name, pattern), time.monotonic()
-        self._sights = {each: it for each, it in list(self._sights.items()) if it[0] > now}
-        if known := self._sights.get(key):
-            return known[1]
-        lock, carrier = self._carrier(name, action)
-        with lock:
-            sight: Sight = dict(carrier.scan(pattern))
-        # Never so old that a file could seem to have settled while it grew.
-        keep = 0 if action.source.url.startswith("/") else min(_REMOTE_SECONDS, action.settle / 3)
-        self._sights[key] = (now + keep, sight)
-        return sight
+        """A server is not asked at every look, least of all one that refuses the login."""
+        key, now = (action, pattern), time.monotonic()
+        if now > self._next_purge:
+            self._next_purge = now + _REMOTE_SECONDS
+            self._known = {each: it for each, it in list(self._known.items()) if it[0] > now}
+        until, seen = self._known.get(key, (0.0, {}))
+        if until <= now:
+            lock, carrier = self._carrier(name, action)
+            keep = staleness(action)
+            try:
+                with lock:
+                    seen = dict(carrier.scan(pattern))
+            except TransferError as error:
+                seen = error
+                if error.permanent and not (isinstance(error, FileError) or _is_local(action)):
+                    keep = _REFUSED_SECONDS
+            self._known[key] = (now + keep, seen)
+        if isinstance(seen, TransferError):
+            raise seen.with_traceback(None)
+        return seen
 
     def discard(self, name: str, action: Action, path: str, token: str) -> None:
         lock, carrier = self._carrier(name, action)
-        with lock, suppress(DaybreakError):
+        with lock:
             carrier.discard(path, token)
 
     def _carrier(self, name: str, action: Action) -> tuple[threading.Lock, Carrier]:
@@ -72,8 +90,8 @@ async def watch_source(
         began = time.monotonic()
         try:
             sight = await asyncio.to_thread(look)
-        except DaybreakError as error:
-            if began > last_good + _TROUBLE_SECONDS or getattr(error, "permanent", False):
+        except TransferError as error:
+            if began > last_good + _TROUBLE_SECONDS or error.permanent:
                 on_trouble(str(error))
             await asyncio.sleep(min(_REMOTE_SECONDS, max(_LOCAL_SECONDS, began - last_good)))
             continue

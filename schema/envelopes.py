@@ -5,10 +5,11 @@ from typing import Literal
 from msgspec import Struct, json
 
 from . import requests as r
+from .access import Access, MasterAccess
 from .errors import DaybreakError
 from .packing import squeeze
 from .runs import AttemptEnd, Moved
-from .views import Applied, ProcessView
+from .views import Applied, Failure, ProcessView
 
 
 class Body(Struct, tag=True, omit_defaults=True):
@@ -87,6 +88,18 @@ type AnyRequest = (
     | r.Acknowledge
     | r.SetWorkstation
     | r.Enroll
+    | r.ListEvents
+    | r.ListRejected
+    | r.ListUsers
+    | r.ListPublishers
+    | r.GetCounts
+    | r.Switchover
+    | r.Publish
+    | r.SettleRejected
+    | r.SetUser
+    | r.MakeToken
+    | r.RevokeToken
+    | r.SetPublisher
     | Install
     | ReadAttempt
 )
@@ -98,6 +111,7 @@ class Call(Body):
     user: str
     request: AnyRequest
     key: str = ""  # a change is made once for each key
+    access: Access = Access()
 
 
 class Reply(Struct, array_like=True):
@@ -108,7 +122,7 @@ class Reply(Struct, array_like=True):
     @classmethod
     def of(cls, outcome: object, logged: int = 0) -> Reply:
         if isinstance(outcome, DaybreakError):
-            return cls(outcome.status, squeeze(json.encode({"error": str(outcome)})))
+            return cls(outcome.status, squeeze(json.encode(Failure(False, str(outcome)))))
         return cls(200, squeeze(json.encode(outcome)), logged)
 
 
@@ -140,9 +154,10 @@ class Carrying(Body):
     action: str
     run: str
     attempt: int
-    token: str  # of its process
+    token: str  # new for each offer that a mover takes
     pid: int
     moved: Moved
+    sent: float = 0.0  # by the mover's own clock
     end: AttemptEnd | None = None
     listing: bytes = b""  # squeezed text: each file's checksum and size, or the error
 
@@ -152,10 +167,9 @@ type Verdict = Literal["go", "stop", "recorded", "over"]
 
 
 class Ruling(Body):
-    run: str
-    attempt: int
     token: str
     verdict: Verdict
+    asked: float  # when the report that it answers was sent
 
 
 class Launch(Body):
@@ -190,3 +204,4 @@ class Ticket(Struct, kw_only=True):
     broker_ca: str | None
     master_key: bytes
     token: str
+    backup: MasterAccess | None = None

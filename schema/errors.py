@@ -14,6 +14,12 @@ class RefusedError(DaybreakError):
     status = 409
 
 
+class ForbiddenError(DaybreakError):
+    """The caller lacks the role or the grant."""
+
+    status = 403
+
+
 class InvalidError(DaybreakError):
     """Bad usage or bad definitions."""
 

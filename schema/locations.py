@@ -100,6 +100,11 @@ def parse_path(text: str) -> str:
     return "/".join(name for name in names if name not in ("", ".")) or "."
 
 
+def is_text(path: str) -> bool:
+    """A name that is not UTF-8 on disk cannot be put in a message."""
+    return path.encode(errors="replace").decode() == path
+
+
 def parse_host_key(text: str) -> str:
     kind, _, rest = text.strip().partition(" ")
     try:

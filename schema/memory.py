@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from .access import Publisher, Token, User
 from .messages import Command, Setup
 from .views import Steered
 
@@ -35,6 +36,8 @@ class NodeState(Struct, kw_only=True, omit_defaults=True):
     day_began: float = 0.0
     through: str | None = None  # the last day that an agent holds whole
     reconciled: bool = False  # an agent starts nothing until it is
+    master_day: str = ""  # the last day that the master told an agent of
+    recovering: bool = False  # the master's store went back, and some agent has yet to report
     drained: bool = False
     doubt_since: float | None = None  # timed starts after this wait for `clock confirm`
     doubt_jump: float = 0.0
@@ -115,6 +118,13 @@ class Memory:
         self.steerings: Ledger[Steering] = Ledger(Steering)
         self.watched: Ledger[Seen] = Ledger(Seen)  # by action and path
         # The rest are the master's alone.
+        self.users: Ledger[User] = Ledger(User)
+        self.tokens: Ledger[Token] = Ledger(Token)
+        self.publishers: Ledger[Publisher] = Ledger(Publisher)
+        # Digests of each publisher's latest messages with no id, which may not be acknowledged.
+        self.unsure: Ledger[list[bytes]] = Ledger(list[bytes])
+        self.rejections: Ledger[int] = Ledger(int)  # how many messages it has refused
+        self.seal: Ledger[tuple[str, bytes]] = Ledger(tuple[str, bytes])  # its site and private key
         self.requests: Ledger[int] = Ledger(int)  # how many transfers it has named
         self.cycle: Ledger[Cycle] = Ledger(Cycle)
         self.staged: Ledger[int] = Ledger(int)  # the version, by day

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from .errors import InvalidError
-from .runs import REQUESTS, Order
+from .runs import REQUESTS, Order, RunId
 
 _NAME = r"[A-Za-z0-9_.*?-]{1,200}"
 _PATTERN = re.compile(rf"({_NAME})(?:/({_NAME}))?(?:@(\d{{4}}-\d\d-\d\d)(?::([1-9]\d{{0,8}}))?)?")
@@ -44,7 +44,7 @@ class Pattern(NamedTuple):
         """Transfer requests are no runs to those who ask for `*`."""
         return self.stream.startswith(REQUESTS)
 
-    def matches(self, order: Order) -> bool:
+    def matches(self, order: Order | RunId) -> bool:
         return (
             fnmatchcase(order.stream, self.stream)
             and fnmatchcase(order.job, self.job)

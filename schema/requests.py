@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from .access import Allowance, Grant
 from .runs import State
 
 type Verb = Literal["hold", "release", "confirm", "kill", "cancel", "priority", "rerun", "set-ok"]
@@ -46,9 +47,12 @@ class Preview(Request, kw_only=True):
     downstream: bool = False
 
 
+MOST_PATHS = 100_000
+
+
 class ListTransfers(Request, kw_only=True):
     action: str | None = None
-    first: str | None = None  # a request's id: only it and those made with it, `limit` in all
+    first: str | None = None  # a request's id: only it and the next numbers, `limit` in all
     limit: Count = 1000  # of those that have ended
 
 
@@ -64,6 +68,38 @@ class ListConditions(Request, kw_only=True):
 class ListAlerts(Request, kw_only=True):
     all: bool = False
     limit: Count = 200
+
+
+class ListEvents(Request, kw_only=True):
+    after: Count | None = None  # an event's `seq`; without it, the newest
+    event: Annotated[str, Meta(max_length=100)] = "*"
+    run: str | None = None  # a pattern
+    workstation: str | None = None
+    user: str | None = None
+    level: Literal["info", "warning", "error"] = "info"  # and above
+    audit: bool = False  # only what users did
+    limit: Annotated[int, Meta(ge=1, le=100_000)] = 200
+
+
+class ListRejected(Request, kw_only=True):
+    limit: Count = 1000
+
+
+class ListUsers(Request, kw_only=True):
+    pass
+
+
+class ListPublishers(Request, kw_only=True):
+    pass
+
+
+class GetCounts(Request, kw_only=True):
+    pass
+
+
+class LogIn(Request, kw_only=True):
+    name: str
+    password: str
 
 
 class GetStatistics(Request, kw_only=True):
@@ -103,7 +139,7 @@ class OrderStream(Change, kw_only=True):
 
 class RequestTransfer(Change, kw_only=True):
     action: Name
-    paths: Annotated[list[str], Meta(min_length=1, max_length=100_000)]
+    paths: Annotated[list[str], Meta(min_length=1, max_length=MOST_PATHS)]
     priority: Priority = 50
 
 
@@ -135,6 +171,46 @@ class Acknowledge(Change, kw_only=True):
 class SetWorkstation(Change, kw_only=True):
     name: Name
     verb: Literal["drain", "resume", "dead"]
+
+
+class Switchover(Change, kw_only=True):
+    pass
+
+
+class Publish(Change, kw_only=True):
+    """An outside message, as it came."""
+
+    body: bytes
+    content_type: str | None = None
+    message_id: str | None = None
+
+
+class SettleRejected(Change, kw_only=True):
+    verb: Literal["replay", "drop"]
+    ids: Annotated[list[Count], Meta(min_length=1, max_length=10_000)]
+
+
+class SetUser(Change, kw_only=True):
+    name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@-]*\Z", max_length=100)]
+    verb: Literal["add", "set", "remove"]
+    roles: list[Grant] = []
+    password: Annotated[str, Meta(max_length=1000)] | None = None
+    password_hash: str | None = None  # the gateway puts this in place of the password
+
+
+class MakeToken(Change, kw_only=True):
+    user: str
+    days: Annotated[int, Meta(ge=1, le=36_500)] | None = None
+
+
+class RevokeToken(Change, kw_only=True):
+    id: str
+
+
+class SetPublisher(Change, kw_only=True):
+    name: Name
+    verb: Literal["add", "set", "remove"]
+    allow: list[Allowance] = []
 
 
 class Enroll(Change, kw_only=True):

@@ -139,6 +139,7 @@ class Moved(Struct, omit_defaults=True, gc=False):
     bytes: int = 0
     files: int | None = None
     files_done: int = 0
+    resumed: int = 0  # bytes of unfinished files that earlier attempts had sent
     rate: float = 0.0  # bytes a second, lately
     sha256: str | None = None  # of a request for one file
 
@@ -193,13 +194,22 @@ class Status(Struct, kw_only=True, omit_defaults=True, gc=False):
         return self.attempts > 0 or self.state == "ok"
 
 
+class Claimant(Struct, frozen=True, array_like=True, gc=False):
+    """The mover that has a transfer's attempt."""
+
+    workstation: str
+    token: str
+    pid: int
+
+
 class Custody(Struct, kw_only=True, omit_defaults=True, gc=False):
     """What one node notes about a run beside its status. It never leaves that node."""
 
     mine: bool = False
     granted: int = 0  # the `ask` that the master has granted
     boot: str | None = None  # the machine's boot in which the running attempt was committed
-    mover: tuple[str, int] | None = None  # the token and the pid of the process that has claimed it
+    mover: Claimant | None = None
+    littered: bool = False  # a transfer's attempt may have left partial files
     offered: tuple[Order, ...] = ()  # revisions that the owner has not answered
     recalled: bool = False  # the owner has been asked to give it up
     successor: Order | None = None  # what it becomes once given up
@@ -228,3 +238,4 @@ class AttemptEnd(Struct, gc=False):
     note: str | None = None
     matched: tuple[int, ...] = ()  # the rules whose `output` pattern was found, by position
     passing: Literal["error", "mover"] | None = None  # a transfer's trouble that may pass
+    tidy: bool = False  # a transfer failed, but left no partial file

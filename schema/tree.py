@@ -21,6 +21,15 @@ class Tree(Struct, frozen=True):
         """The root's manager: where the master lives and jobs run by default."""
         return self.domains[self.root].manager
 
+    @property
+    def masters(self) -> tuple[str, ...]:
+        """Where the master may run: `main`, and the root's backup."""
+        root = self.domains[self.root]
+        return (root.manager, root.backup) if root.backup else (root.manager,)
+
+    def has_gateway(self, workstation: str) -> bool:
+        return workstation in self.masters or self.workstations[workstation].gateway
+
     def path(self, domain: str) -> list[str]:
         """The domains from the root down to this one."""
         parent = self.domains[domain].parent

@@ -28,12 +28,6 @@ def check_tree(definitions: Definitions, root: Node, scope: Scope) -> None:
 def _check_servers(
     name: str, domain: Domain, definitions: Definitions, node: Node, scope: Scope
 ) -> None:
-    if domain.backup and not node.has("parent"):
-        scope.reject(
-            node.at("backup"),
-            "a backup master needs PostgreSQL, which this version does not support; "
-            "remove `backup` from the root domain",
-        )
     if domain.backup == domain.manager:
         scope.reject(node.at("backup"), f"'{domain.backup}' is the manager; name another one")
     for key, server in (("manager", domain.manager), ("backup", domain.backup)):

@@ -143,6 +143,69 @@ class AlertView(Struct):
     acknowledged: str | None
 
 
+class EventPage(Struct):
+    events: list[dict[str, str | int | float | bool | None]]  # as in the log
+    next: int  # the `after` that goes on from here
+
+
+class RejectedView(Struct):
+    id: int
+    time: str
+    publisher: str
+    reason: str
+    message_id: str | None
+    body: str  # its beginning
+
+
+class Settled(Struct):
+    done: list[int]
+    refused: dict[int, str]
+
+
+class TokenView(Struct):
+    id: str
+    note: str | None
+    made: str
+    expires: str | None
+
+
+class UserView(Struct):
+    name: str
+    roles: list[str]
+    password: bool
+    tokens: list[TokenView]
+
+
+class NewToken(Struct):
+    id: str
+    token: str
+
+
+class PublisherView(Struct):
+    name: str
+    exchange: str
+    allow: list[str]
+
+
+class Credentials(Struct):
+    url: str
+    exchange: str
+    ca: str | None  # PEM, if the broker's certificate is daybreak's own
+    token: str = ""
+
+
+class Counts(Struct):
+    runs: dict[str, int]  # in the plan, by state
+    transfers: dict[str, int]  # likewise
+    alerts: int  # not acknowledged
+    rejected: int
+
+
+class Failure(Struct):
+    ok: bool
+    error: str
+
+
 class Done(Struct):
     message: str
     day: str
@@ -194,6 +257,9 @@ class SiteView(Struct):
     next_new_day: float | None = None
     link_stopped: bool = False  # New Day is in progress
     clock_in_doubt: bool = False
+    active: bool = False  # the site's master is this home's
+    subscribers: bool = False  # some publisher is allowed events
+    queues: dict[str, int] = {}  # messages that wait for the master, by queue
     domains: list[DomainView] = []
     workstations: list[WorkstationView] = []
     processes: list[ProcessView] = []  # of other workstations

@@ -1,12 +1,23 @@
 """Reading a store. Call inside a transaction, so that one answer sees one state."""
 
 from collections.abc import Iterable, Iterator
-from fnmatch import translate
+from hashlib import blake2b
 from itertools import batched
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, and_, bindparam, func, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Table,
+    and_,
+    bindparam,
+    false,
+    func,
+    or_,
+    select,
+    true,
+)
 
 from ..schema.definitions import Definitions
 from ..schema.envelopes import Part, Reply
@@ -16,7 +27,8 @@ from ..schema.packing import decoder, unpack
 from ..schema.patterns import Pattern, is_glob
 from ..schema.runs import FOREVER, REQUESTS, Custody, Order, Run, RunId, Status
 from . import tables
-from .tables import alerts, events, outbox, receipts, runs, versions
+from .dialects import glob
+from .tables import alerts, events, outbox, receipts, rejected, runs, versions
 
 _order = msgspec.msgpack.Decoder(Order).decode
 _progress = msgspec.msgpack.Decoder(tuple[Status, Custody]).decode
@@ -31,6 +43,17 @@ _EVENTS = select(*_EVENT).where(events.c.number > bindparam("after")).order_by(e
 IS_REQUEST = func.substr(runs.c.stream, 1, len(REQUESTS)) == REQUESTS
 
 
+def digest(key: str) -> bytes:
+    return blake2b(key.encode(errors="backslashreplace"), digest_size=16).digest()
+
+
+def among(patterns: list[str]) -> ColumnElement[bool]:
+    """The runs of the streams that these match."""
+    return (
+        true() if "*" in patterns else or_(false(), *(glob(runs.c.stream, it) for it in patterns))
+    )
+
+
 def in_plan(today: str) -> ColumnElement[bool]:
     return and_(runs.c.last_day >= today, runs.c.day.concat("") <= today)  # picks the first index
 
@@ -42,7 +65,7 @@ def matching(pattern: Pattern, today: str | None) -> ColumnElement[bool]:
         if not is_glob(name):
             terms.append(column == name)
         elif name != "*":
-            terms.append(column.regexp_match("^" + translate(name)))
+            terms.append(glob(column, name))
     if is_glob(pattern.stream) and not pattern.wants_requests:
         terms.append(~IS_REQUEST)
     if pattern.is_job:  # a range of ids
@@ -113,8 +136,16 @@ class Reader:
 
     def memory(self, *ledgers: str) -> Memory:
         """These ledgers, or all of them."""
-        memory, table = Memory(), tables.memory
-        query = select(table).where(table.c.ledger.in_(ledgers)) if ledgers else select(table)
+        return self._memory(tables.memory.c.ledger.in_(ledgers) if ledgers else true())
+
+    def entries(self, **keys: str) -> Memory:
+        """One entry of each ledger that is named."""
+        table = tables.memory
+        wanted = (and_(table.c.ledger == name, table.c.key == key) for name, key in keys.items())
+        return self._memory(or_(*wanted))
+
+    def _memory(self, where: ColumnElement[bool]) -> Memory:
+        memory, query = Memory(), select(tables.memory).where(where)
         known: dict[str, Ledger[Any]] = vars(memory)
         for name, key, value in self.connection.execute(query):
             known[name][key] = msgspec.msgpack.decode(value, type=known[name].kind)
@@ -138,7 +169,7 @@ class Reader:
 
     def receipt(self, key: str) -> tuple[bool, Reply | None]:
         """Whether a change was taken, and its reply if it has one yet."""
-        row = self.connection.execute(_RECEIPT, {"key": key}).first()
+        row = self.connection.execute(_RECEIPT, {"key": digest(key)}).first()
         stored = row[0] if row else None
         return row is not None, msgspec.msgpack.decode(stored, type=Reply) if stored else None
 
@@ -151,6 +182,24 @@ class Reader:
         rows = self.connection.execute(_EVENTS.limit(limit), {"after": after})
         for number, time, event, workstation, details in rows:
             yield number, Event(time, event, workstation, _details(details))
+
+    def search_events(
+        self, *where: ColumnElement[bool], after: int | None
+    ) -> Iterator[tuple[int, Event]]:
+        """Forwards from a number, or without one, backwards from the newest."""
+        number, forwards = events.c.number, after is not None
+        query = select(*_EVENT).where(*where).order_by(number if forwards else number.desc())
+        last = after if forwards else 2**62
+        while True:
+            page = query.where(number > last if forwards else number < last).limit(1000)
+            if not (rows := self.connection.execute(page).all()):
+                return
+            for last, time, event, workstation, details in rows:
+                yield last, Event(time, event, workstation, _details(details))
+
+    def events_numbered(self, numbers: list[int]) -> Iterator[Event]:
+        for chunk in batched(numbers, 500, strict=False):
+            yield from (it for _, it in self.search_events(events.c.number.in_(chunk), after=0))
 
     def last_event_within(self, number: int, time: float) -> int:
         where = (events.c.number <= number, events.c.time <= time)
@@ -172,6 +221,21 @@ class Reader:
     def open_alerts(self) -> set[int]:
         query = select(alerts.c.number).where(alerts.c.acknowledged.is_(None))
         return set(self.connection.scalars(query))
+
+    # Rejected messages.
+
+    def rejected(self, limit: int) -> list[tuple[int, float, str, str, str | None, bytes]]:
+        columns = (column for column in rejected.c if column.name != "content_type")
+        query = select(*columns).order_by(rejected.c.number.desc()).limit(limit)
+        return [tuple(row) for row in reversed(self.connection.execute(query).all())]
+
+    def rejected_message(self, number: int) -> tuple[str, str | None, str | None, bytes] | None:
+        columns = (rejected.c[name] for name in ("sender", "content_type", "message_id", "body"))
+        row = self.connection.execute(select(*columns).where(rejected.c.number == number)).first()
+        return tuple(row) if row else None
+
+    def count(self, table: Table, *where: ColumnElement[bool]) -> int:
+        return self.connection.scalar(select(func.count()).select_from(table).where(*where)) or 0
 
     # Definitions.
 

@@ -10,8 +10,9 @@ from sqlalchemy import (
     LargeBinary,
     MetaData,
     Table,
-    Text,
 )
+
+from .dialects import PlainText
 
 metadata = MetaData()
 
@@ -22,16 +23,16 @@ runs = Table(
     "runs",
     metadata,
     Column("number", Serial, primary_key=True),  # keeps the order in which they were ordered
-    Column("id", Text, nullable=False),
-    Column("stream", Text, nullable=False),
-    Column("job", Text, nullable=False),
-    Column("day", Text, nullable=False),
+    Column("id", PlainText, nullable=False),
+    Column("stream", PlainText, nullable=False),
+    Column("job", PlainText, nullable=False),
+    Column("day", PlainText, nullable=False),
     Column("instance", Integer, nullable=False),
-    Column("workstation", Text, nullable=False),
-    Column("action", Text),  # a transfer's
-    Column("state", Text, nullable=False),
-    Column("reason", Text),
-    Column("last_day", Text, nullable=False),
+    Column("workstation", PlainText, nullable=False),
+    Column("action", PlainText),  # a transfer's
+    Column("state", PlainText, nullable=False),
+    Column("reason", PlainText),
+    Column("last_day", PlainText, nullable=False),
     Column("order_", LargeBinary, nullable=False),
     Column("progress", LargeBinary, nullable=False),  # its status and custody
     Index("runs_by_id", "id", unique=True),
@@ -45,10 +46,10 @@ events = Table(
     "events",
     metadata,
     Column("number", Serial, primary_key=True, autoincrement=False),
-    Column("day", Text, nullable=False),  # the node's when it was stored
+    Column("day", PlainText, nullable=False),  # the node's when it was stored
     Column("time", Double, nullable=False),
-    Column("event", Text, nullable=False),
-    Column("workstation", Text, nullable=False),
+    Column("event", PlainText, nullable=False),
+    Column("workstation", PlainText, nullable=False),
     Column("audit", Boolean, nullable=False),  # kept for ever
     Column("details", LargeBinary, nullable=False),
 )
@@ -57,14 +58,14 @@ alerts = Table(
     "alerts",
     metadata,
     Column("number", Serial, primary_key=True, autoincrement=False),  # its event's
-    Column("acknowledged_by", Text),
+    Column("acknowledged_by", PlainText),
     Column("acknowledged", Double),
 )
 
 outbox = Table(
     "outbox",
     metadata,
-    Column("peer", Text, primary_key=True),
+    Column("peer", PlainText, primary_key=True),
     Column("number", BigInteger, primary_key=True),
     Column("more", Boolean, nullable=False),
     Column("data", LargeBinary, nullable=False),
@@ -74,8 +75,8 @@ outbox = Table(
 memory = Table(
     "memory",
     metadata,
-    Column("ledger", Text, primary_key=True),
-    Column("key", Text, primary_key=True),
+    Column("ledger", PlainText, primary_key=True),
+    Column("key", PlainText, primary_key=True),
     Column("value", LargeBinary, nullable=False),
 )
 
@@ -84,9 +85,9 @@ versions = Table(
     metadata,
     Column("version", Integer, primary_key=True, autoincrement=False),
     Column("time", Double, nullable=False),
-    Column("author", Text, nullable=False),
-    Column("reason", Text),
-    Column("summary", Text, nullable=False),
+    Column("author", PlainText, nullable=False),
+    Column("reason", PlainText),
+    Column("summary", PlainText, nullable=False),
     Column("definitions", LargeBinary, nullable=False),
 )
 
@@ -94,8 +95,31 @@ versions = Table(
 receipts = Table(
     "receipts",
     metadata,
-    Column("key", Text, primary_key=True),
-    Column("day", Text, nullable=False),
+    Column("key", LargeBinary, primary_key=True),  # a digest
+    Column("day", PlainText, nullable=False),
     Column("reply", LargeBinary),  # none while the answer is still to come
     Index("receipts_by_day", "day"),
+)
+
+# Outside messages that were refused.
+rejected = Table(
+    "rejected",
+    metadata,
+    Column("number", Serial, primary_key=True, autoincrement=False),
+    Column("time", Double, nullable=False),
+    Column("sender", PlainText, nullable=False),
+    Column("reason", PlainText, nullable=False),
+    Column("content_type", PlainText),
+    Column("message_id", PlainText),
+    Column("body", LargeBinary, nullable=False),
+)
+
+# One row. See `store.lease`.
+lease = Table(
+    "lease",
+    metadata,
+    Column("epoch", BigInteger, primary_key=True, autoincrement=False),
+    Column("holder", PlainText, nullable=False),
+    Column("renewed", Double, nullable=False),
+    Column("news", LargeBinary, nullable=False),
 )

@@ -1,6 +1,7 @@
 """Writing a store. Only its node does, inside the transaction of a turn."""
 
 from collections.abc import Collection, Iterable
+from importlib import import_module
 from itertools import batched
 from typing import Any
 
@@ -12,38 +13,39 @@ from sqlalchemy import (
     Table,
     bindparam,
     delete,
+    func,
     insert,
     select,
     update,
 )
-from sqlalchemy.dialects.sqlite import insert as upsert
 
 from ..schema.envelopes import Part, Reply
 from ..schema.events import CATALOGUE, Event
 from ..schema.memory import Memory
-from ..schema.runs import Run
+from ..schema.requests import Publish
+from ..schema.runs import FOREVER, Run
 from . import tables
-from .reading import Reader
-from .tables import alerts, events, outbox, receipts, runs, versions
+from .reading import Reader, digest
+from .tables import alerts, events, outbox, receipts, rejected, runs, versions
 
 _encode = msgspec.msgpack.Encoder().encode
 _PURGED_AT_ONCE = 1000
+_REJECTED_BYTES = 256 * 2**20
+_ADD_REJECTED = insert(rejected)
 
 
-def _put(table: Table, keys: list[str], changing: Iterable[str]) -> Executable:
-    statement = upsert(table)
+def _put(dialect: str, table: Table, keys: list[str], changing: Iterable[str]) -> Executable:
+    statement = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
     values = {name: statement.excluded[name] for name in changing}
-    return statement.on_conflict_do_update(index_elements=keys, set_=values)
+    upsert: Executable = statement.on_conflict_do_update(index_elements=keys, set_=values)
+    return upsert
 
 
 _PROGRESS = ("state", "reason", "last_day", "progress")
-_PUT_RUN = _put(runs, ["id"], ("workstation", "action", "order_", *_PROGRESS))
 _SET_PROGRESS = update(runs).where(runs.c.id == bindparam("run"))
-_PUT_MEMORY = _put(tables.memory, ["ledger", "key"], ["value"])
 _DROP_MEMORY = delete(tables.memory).where(
     tables.memory.c.ledger == bindparam("of"), tables.memory.c.key == bindparam("at")
 )
-_PUT_RECEIPT = _put(receipts, ["key"], ["reply"])
 _TRIM = delete(outbox).where(outbox.c.peer == bindparam("of"), outbox.c.number <= bindparam("upto"))
 _ADD_PART, _ADD_EVENT, _ADD_ALERT = insert(outbox), insert(events), insert(alerts)
 
@@ -61,8 +63,23 @@ def _progress(run: Run) -> dict[str, Any]:
 class Store(Reader):
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
+        dialect = connection.dialect.name
+        self._put_run = _put(dialect, runs, ["id"], ("workstation", "action", "order_", *_PROGRESS))
+        self._put_memory = _put(dialect, tables.memory, ["ledger", "key"], ["value"])
+        self._put_receipt = _put(dialect, receipts, ["key"], ["reply"])
+        self._receipts: dict[str, tuple[str, Reply | None]] = {}  # of this turn
         with connection.begin():
             self.event_number = self.last_event()
+
+    def commit(self) -> None:
+        if self._receipts:
+            rows = (
+                {"key": digest(key), "day": day, "reply": _encode(reply) if reply else None}
+                for key, (day, reply) in self._receipts.items()
+            )
+            self._many(self._put_receipt, rows)
+            self._receipts.clear()
+        self.connection.commit()
 
     def _many(self, statement: Executable, rows: Iterable[dict[str, Any]]) -> None:
         for chunk in batched(rows, 10_000, strict=False):  # bounds the memory of a big day
@@ -83,7 +100,7 @@ class Store(Reader):
             }
             for run in ordered
         )
-        self._many(_PUT_RUN, rows)
+        self._many(self._put_run, rows)
 
     def update_runs(self, changed: Iterable[Run]) -> None:
         self._many(_SET_PROGRESS, ({"run": run.order.id, **_progress(run)} for run in changed))
@@ -102,7 +119,7 @@ class Store(Reader):
                 else:
                     dropped.append({"of": name, "at": key})
             ledger.dirty.clear()
-        self._many(_PUT_MEMORY, put)
+        self._many(self._put_memory, put)
         self._many(_DROP_MEMORY, dropped)
 
     def clear_outbox(self, peer: str) -> None:
@@ -143,8 +160,32 @@ class Store(Reader):
         self._many(statement, rows)
 
     def put_receipt(self, key: str, day: str, reply: Reply | None) -> None:
-        row = {"key": key, "day": day, "reply": _encode(reply) if reply else None}
-        self.connection.execute(_PUT_RECEIPT, row)
+        self._receipts[key] = day or FOREVER, reply
+
+    def receipt(self, key: str) -> tuple[bool, Reply | None]:
+        return (True, self._receipts[key][1]) if key in self._receipts else super().receipt(key)
+
+    def reject(
+        self, number: int, time: float, sender: str, reason: str, message: Publish, body: bytes
+    ) -> None:
+        row = (number, time, sender, reason, message.content_type, message.message_id, body)
+        self.connection.execute(_ADD_REJECTED, dict(zip(rejected.c.keys(), row, strict=True)))
+
+    def reject_again(self, number: int, reason: str) -> None:
+        self.connection.execute(
+            update(rejected).where(rejected.c.number == number).values(reason=reason)
+        )
+
+    def drop_rejected(self, number: int) -> None:
+        self.connection.execute(delete(rejected).where(rejected.c.number == number))
+
+    def trim_rejected(self, sender: str) -> None:
+        """Keep a sender's newest, so that one that has gone wrong cannot fill the disk."""
+        own, number = rejected.c.sender == sender, rejected.c.number
+        size = func.sum(func.length(rejected.c.body) + 200).over(order_by=number.desc())
+        sizes = select(number, size.label("size")).where(own).subquery()
+        last = select(func.max(sizes.c.number)).where(sizes.c.size > _REJECTED_BYTES)
+        self.connection.execute(delete(rejected).where(own, number <= last.scalar_subquery()))
 
     def add_version(
         self, version: int, time: float, user: str, reason: str | None, summary: str, packed: bytes

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 from ..schema.definitions import Action, Endpoint
 from ..schema.errors import DaybreakError
 from ..schema.locations import locate, parse_path
-from .delivery import Delivery, Result
+from .delivery import Delivery, Result, read_receipts
 from .errors import CancelledError, FileError, TransferError, explain_system_error
 from .folder import Folder, Source
 from .journal import Journal, remove_old_journals
@@ -93,6 +93,10 @@ class Carrier:
         on_progress(*meter.reading())
         return results
 
+    def delivered(self, token: str) -> list[Result]:
+        """The files that a failed or cancelled request did deliver. Ask before `discard`."""
+        return [result for _, result in read_receipts(Journal(self._journals, token)).values()]
+
     def forget(self, token: str) -> None:
         """Call once a request's success is on record. Until then, a move can repeat its answer."""
         Journal(self._journals, token).remove()
@@ -113,12 +117,12 @@ class Carrier:
         meter = Meter()
 
         def work() -> dict[str, Sighting]:
-            search = Search(self._end(self.action.source), meter, self._excluded)
-            return {
-                path: Sighting(entry.size, entry.mtime_ns or 0)
-                for path, entry in search.files(_plain(pattern)).items()
-                if entry.kind == "file"
-            }
+            source, seen = self._end(self.action.source), {}
+            for path, entry in Search(source, meter, self._excluded).files(_plain(pattern)).items():
+                meter.beat()
+                if entry.kind == "file" and (exact := source.exact(path, entry)):
+                    seen[path] = Sighting(exact.size, exact.mtime_ns or 0)
+            return seen
 
         return self._perform(work, meter)
 

@@ -137,6 +137,9 @@ class Delivery:
             copies = []
             for draft in batch:
                 with self._minding(draft):
+                    if (exact := self._source.exact(draft.path, draft.source)) is None:
+                        raise changed(draft.path)
+                    draft.source = exact
                     if result := self._settle_without_copy(draft):
                         self._meter.count(result.size)
                         done.append((draft, result))

@@ -91,6 +91,9 @@ class Source(ABC):
         """Tells files, folders and links apart. It may be as old as the request."""
         return self.stat(path)
 
+    def exact(self, path: str, listed: Entry) -> Entry | None:
+        return self.stat(path) if listed.rough else listed
+
     @abstractmethod
     def entries(self, folder: str) -> dict[str, Entry]:
         """By name, which is unchecked. A folder that does not exist is empty."""

@@ -10,7 +10,7 @@ from .folder import BLOCK, UNKNOWN, Blocks
 from .meter import Meter
 
 MARK_BYTES = 4 * BLOCK
-BLOCKS_AHEAD = 3
+BLOCKS_AHEAD = 2
 
 
 class Hasher:

@@ -13,6 +13,7 @@ from posixpath import basename, split
 from .errors import FullError, TakenError, TransferError, changed
 from .folder import BLOCK, Blocks, Draft, Entry, Folder, Kind, Sink
 
+STEP = BLOCK // 2
 FLUSH_BYTES = 8 * BLOCK
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 # O_NONBLOCK: should a pipe take a file's place, opening it must not hang.
@@ -72,7 +73,7 @@ class LocalFolder(Folder):
                 if not stat.S_ISREG(os.fstat(descriptor).st_mode):
                     raise changed(path)
                 # Asking for one byte too many shows growth, and saves a read at the end.
-                while block := os.pread(descriptor, min(BLOCK, entry.size - offset + 1), offset):
+                while block := os.pread(descriptor, min(STEP, entry.size - offset + 1), offset):
                     yield block
                     if (offset := offset + len(block)) >= entry.size:
                         break

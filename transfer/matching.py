@@ -32,11 +32,6 @@ class Search:
         for name, entry in self._matches("" if path == "." else path, literal):
             if is_temporary(name.rpartition("/")[2]):
                 continue
-            if entry.rough and entry.kind == "file":
-                self._meter.beat()
-                if (exact := self._source.stat(name)) is None:
-                    continue
-                entry = exact
             found[name] = entry
             if len(found) > MAX_FILES:
                 raise TransferError(

@@ -39,11 +39,14 @@ class Pool[C: Connection]:
                     self._busy += 1
                     return self._idle.pop()
                 old = self._doubtful.pop() if self._doubtful else None
-            if old and not old.alive():
-                old.close()
-                old = None
+                self._busy += old is not None
+            if old:
+                if old.alive():
+                    return old
+                self.give(old, sound=False)
+                continue
             try:
-                connection = old or self._connect()
+                connection = self._connect()
             except Exception:
                 with self._changed:
                     if not (self._busy or self._idle):

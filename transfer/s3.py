@@ -16,7 +16,7 @@ from ..schema.definitions import Endpoint
 from .errors import DamagedError, FileError, FullError, TransferError, changed
 from .folder import BLOCK, NANOSECONDS, Blocks, Draft, Entry, Folder, Sink
 from .journal import Journal
-from .s3_upload import PARTS_IN_MEMORY, Upload, code_of, held_parts, part_size
+from .s3_upload import PARTS_AT_ONCE, Upload, code_of, held_parts, part_size
 from .tls import client_context
 from .web import explain_http_error
 
@@ -35,9 +35,9 @@ class S3Folder(Folder):
         super().__init__(endpoint, secrets, stall)
         self.client = _connect(endpoint, self._secret(endpoint.secret), stall)
         self._prefix = f"{self.location.folder}/".lstrip("/")
-        # Shared by all files, so that memory does not grow with their number.
-        self.room = threading.Semaphore(PARTS_IN_MEMORY)
-        self.senders = ThreadPoolExecutor(PARTS_IN_MEMORY, "s3")
+        # Shared by all files, so that the space for parts does not grow with their number.
+        self.room = threading.Semaphore(PARTS_AT_ONCE)
+        self.senders = ThreadPoolExecutor(PARTS_AT_ONCE, "s3")
 
     def place(self, path: str) -> dict[str, str]:
         return {"Bucket": self.location.host, "Key": self._prefix + path}
@@ -91,7 +91,7 @@ class S3Folder(Folder):
                 with suppress(KeyError, ArithmeticError, ValueError):
                     if 0 <= (seconds := Decimal(answer["Metadata"]["mtime"])) < 2**33:
                         entry.original_mtime_ns = int(seconds * NANOSECONDS)
-                yield from body.iter_chunks(BLOCK)
+                yield from body.iter_chunks(BLOCK // 4)
 
     def make_folder(self, folder: str) -> None:
         """A prefix needs no making."""

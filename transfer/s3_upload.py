@@ -18,8 +18,7 @@ if TYPE_CHECKING:
 
 MAX_PARTS = 10_000
 SMALLEST_PART = 8 * BLOCK
-LARGEST_IN_MEMORY = 12 * BLOCK  # larger parts wait on disk
-PARTS_IN_MEMORY = 4
+PARTS_AT_ONCE = 4
 
 
 def part_size(size: int) -> int:
@@ -77,12 +76,12 @@ class Upload(Sink):
                 rest = rest[written:]
 
     def _new_part(self) -> IO[bytes]:
-        part: IO[bytes] = io.BytesIO()
-        if self._part_size > LARGEST_IN_MEMORY:
-            self._draft.journal.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            part = tempfile.TemporaryFile(dir=self._draft.journal.folder)  # noqa: SIM115
-        if not self._small:
-            self._folder.room.acquire()
+        if self._small:
+            return io.BytesIO()
+        # A part can be 500 MB. A small one is gone before it leaves the system's cache.
+        self._draft.journal.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        part = tempfile.TemporaryFile(dir=self._draft.journal.folder)  # noqa: SIM115
+        self._folder.room.acquire()
         return part
 
     def _release(self, part: IO[bytes]) -> None:
@@ -113,7 +112,7 @@ class Upload(Sink):
     def _put(self, operation: str, body: IO[bytes], **more: Any) -> str:
         body.seek(0)
         md5 = hashlib.md5(usedforsecurity=False)
-        while block := body.read(BLOCK):
+        while block := body.read(BLOCK // 8):
             md5.update(block)
         body.seek(0)
         answer = getattr(self._folder.client, operation)(

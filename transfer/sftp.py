@@ -16,7 +16,7 @@ from .folder import BLOCK, NANOSECONDS, UNKNOWN, Blocks, Draft, Entry, Folder, K
 from .pool import Pool
 from .ssh import Ssh
 
-BYTES_AHEAD = 3 * BLOCK
+BYTES_AHEAD = 2 * BLOCK  # an SSH channel's window
 SAFE_REQUEST = 32_768  # every server takes this much; OpenSSH announces more
 SLOWEST_SYNC = 10 * BLOCK  # bytes a second: a large file's fsync may outlast `stall`
 KINDS: dict[int, Kind] = {

@@ -6,6 +6,7 @@ from alembic import op
 revision = "0001"
 down_revision = None
 
+_TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 _SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 
 
@@ -13,16 +14,16 @@ def upgrade() -> None:
     op.create_table(
         "runs",
         sa.Column("number", _SERIAL, primary_key=True),
-        sa.Column("id", sa.Text, nullable=False),
-        sa.Column("stream", sa.Text, nullable=False),
-        sa.Column("job", sa.Text, nullable=False),
-        sa.Column("day", sa.Text, nullable=False),
+        sa.Column("id", _TEXT, nullable=False),
+        sa.Column("stream", _TEXT, nullable=False),
+        sa.Column("job", _TEXT, nullable=False),
+        sa.Column("day", _TEXT, nullable=False),
         sa.Column("instance", sa.Integer, nullable=False),
-        sa.Column("workstation", sa.Text, nullable=False),
-        sa.Column("action", sa.Text),
-        sa.Column("state", sa.Text, nullable=False),
-        sa.Column("reason", sa.Text),
-        sa.Column("last_day", sa.Text, nullable=False),
+        sa.Column("workstation", _TEXT, nullable=False),
+        sa.Column("action", _TEXT),
+        sa.Column("state", _TEXT, nullable=False),
+        sa.Column("reason", _TEXT),
+        sa.Column("last_day", _TEXT, nullable=False),
         sa.Column("order_", sa.LargeBinary, nullable=False),
         sa.Column("progress", sa.LargeBinary, nullable=False),
     )
@@ -34,45 +35,63 @@ def upgrade() -> None:
     op.create_table(
         "events",
         sa.Column("number", _SERIAL, primary_key=True, autoincrement=False),
-        sa.Column("day", sa.Text, nullable=False),
+        sa.Column("day", _TEXT, nullable=False),
         sa.Column("time", sa.Double, nullable=False),
-        sa.Column("event", sa.Text, nullable=False),
-        sa.Column("workstation", sa.Text, nullable=False),
+        sa.Column("event", _TEXT, nullable=False),
+        sa.Column("workstation", _TEXT, nullable=False),
         sa.Column("audit", sa.Boolean, nullable=False),
         sa.Column("details", sa.LargeBinary, nullable=False),
     )
     op.create_table(
         "alerts",
         sa.Column("number", _SERIAL, primary_key=True, autoincrement=False),
-        sa.Column("acknowledged_by", sa.Text),
+        sa.Column("acknowledged_by", _TEXT),
         sa.Column("acknowledged", sa.Double),
     )
     op.create_table(
         "outbox",
-        sa.Column("peer", sa.Text, primary_key=True),
+        sa.Column("peer", _TEXT, primary_key=True),
         sa.Column("number", sa.BigInteger, primary_key=True),
         sa.Column("more", sa.Boolean, nullable=False),
         sa.Column("data", sa.LargeBinary, nullable=False),
     )
     op.create_table(
         "memory",
-        sa.Column("ledger", sa.Text, primary_key=True),
-        sa.Column("key", sa.Text, primary_key=True),
+        sa.Column("ledger", _TEXT, primary_key=True),
+        sa.Column("key", _TEXT, primary_key=True),
         sa.Column("value", sa.LargeBinary, nullable=False),
     )
     op.create_table(
         "versions",
         sa.Column("version", sa.Integer, primary_key=True, autoincrement=False),
         sa.Column("time", sa.Double, nullable=False),
-        sa.Column("author", sa.Text, nullable=False),
-        sa.Column("reason", sa.Text),
-        sa.Column("summary", sa.Text, nullable=False),
+        sa.Column("author", _TEXT, nullable=False),
+        sa.Column("reason", _TEXT),
+        sa.Column("summary", _TEXT, nullable=False),
         sa.Column("definitions", sa.LargeBinary, nullable=False),
     )
     op.create_table(
         "receipts",
-        sa.Column("key", sa.Text, primary_key=True),
-        sa.Column("day", sa.Text, nullable=False),
+        sa.Column("key", sa.LargeBinary, primary_key=True),
+        sa.Column("day", _TEXT, nullable=False),
         sa.Column("reply", sa.LargeBinary),
     )
     op.create_index("receipts_by_day", "receipts", ["day"])
+    op.create_table(
+        "rejected",
+        sa.Column("number", _SERIAL, primary_key=True, autoincrement=False),
+        sa.Column("time", sa.Double, nullable=False),
+        sa.Column("sender", _TEXT, nullable=False),
+        sa.Column("reason", _TEXT, nullable=False),
+        sa.Column("content_type", _TEXT),
+        sa.Column("message_id", _TEXT),
+        sa.Column("body", sa.LargeBinary, nullable=False),
+    )
+    lease = op.create_table(
+        "lease",
+        sa.Column("epoch", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("holder", _TEXT, nullable=False),
+        sa.Column("renewed", sa.Double, nullable=False),
+        sa.Column("news", sa.LargeBinary, nullable=False),
+    )
+    op.bulk_insert(lease, [{"epoch": 1, "holder": "", "renewed": 0, "news": b""}])

@@ -1,0 +1,67 @@
+"""The views of what has happened: events, the audit trail, and rejected messages."""
+
+from fnmatch import fnmatchcase
+
+from sqlalchemy import ColumnElement, true
+
+from ..schema import requests as r
+from ..schema.access import PUBLISHER
+from ..schema.events import CATALOGUE, Event, flatten
+from ..schema.packing import expand
+from ..schema.patterns import Pattern
+from ..schema.runs import RunId
+from ..schema.views import EventPage, RejectedView
+from ..store.reading import Reader
+from ..store.tables import events
+from .facts import StoredFacts
+from .permission import stream_of
+
+_MOST_READ = 200_000  # in one request; `next` lets the caller go on
+_BODY_SHOWN = 2000
+_LEVELS = ("info", "warning", "error")
+
+
+def list_events(store: Reader, facts: StoredFacts, request: r.ListEvents) -> EventPage:
+    """Those after a number, or else the newest. Oldest first either way."""
+    levels = _LEVELS[_LEVELS.index(request.level) :]
+    names = [name for name, level in CATALOGUE.items() if level in levels]
+    names = [name for name in names if fnmatchcase(name, request.event)]
+    where: list[ColumnElement[bool]] = [
+        events.c.event.in_(names) if len(names) < len(CATALOGUE) else true()
+    ]
+    if request.audit:
+        where.append(events.c.audit)
+    if request.workstation:
+        where.append(events.c.workstation == request.workstation)
+    pattern = Pattern.parse(request.run) if request.run else None
+
+    def is_wanted(event: Event) -> bool:
+        run = event.details.get("run")
+        return (
+            facts.access.may("viewer", stream_of(event))
+            and request.user in (None, event.details.get("user"))
+            and (not pattern or (isinstance(run, str) and pattern.matches(RunId.parse(run))))
+        )
+
+    found, reached = [], store.last_event()
+    for count, (number, event) in enumerate(store.search_events(*where, after=request.after), 1):
+        if is_wanted(event):
+            found.append(flatten(number, event, facts.clock.zone))
+        if len(found) >= request.limit or count >= _MOST_READ:
+            reached = reached if request.after is None else number
+            break
+    return EventPage(found[::-1] if request.after is None else found, reached)
+
+
+def rejected(store: Reader, facts: StoredFacts, request: r.ListRejected) -> list[RejectedView]:
+    return [
+        RejectedView(
+            number,
+            facts.time(time),
+            user.removeprefix(PUBLISHER),
+            reason,
+            message_id,
+            expand(body, _BODY_SHOWN)[1:_BODY_SHOWN].decode(errors="backslashreplace"),
+        )
+        for number, time, user, reason, message_id, body in store.rejected(request.limit)
+    ]

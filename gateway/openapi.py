@@ -1,0 +1,66 @@
+"""The API's description, made from the types that it takes and gives."""
+
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+
+from ..schema import requests as r
+from ..schema.outside import AnyMessage, MessageReply
+from ..schema.views import Failure, StatusView
+from .routes import CHANGES, VIEWS, Table
+
+_KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "A change that is sent again with the same key acts once.",
+    "schema": {"type": "string", "maxLength": 255},
+}
+
+
+def openapi() -> dict[str, Any]:
+    views: Table = {**VIEWS, "status": (r.Request, StatusView)}
+    changes: dict[str, tuple[Any, Any]] = {
+        **CHANGES,
+        "messages": (AnyMessage, MessageReply),
+        "login": (r.LogIn, dict[str, bool]),
+        "logout": (r.Request, dict[str, bool]),
+    }
+    kinds = [Failure, *(kind for pair in (*views.values(), *changes.values()) for kind in pair)]
+    found, components = msgspec.json.schema_components(
+        kinds, ref_template="#/components/schemas/{name}"
+    )
+    schemas = dict(zip(kinds, found, strict=True))
+    for kind in {request for request, _ in (*views.values(), *changes.values())}:
+        if isinstance(kind, type):  # the route says what it is, so it needs no `type`
+            own = components[kind.__name__]
+            own["properties"].pop("type")
+            own["required"] = [name for name in own["required"] if name != "type"]
+
+    def content(kind: Any) -> dict[str, Any]:
+        return {"content": {"application/json": {"schema": schemas[kind]}}}
+
+    def operation(name: str, answer: Any, **rest: Any) -> dict[str, Any]:
+        done = {"description": "Done.", **content(answer)}
+        refused = {"description": "The cause and the fix.", **content(Failure)}
+        return {"operationId": name, "responses": {"200": done, "default": refused}, **rest}
+
+    paths: dict[str, dict[str, Any]] = {f"/api/{path}": {} for path in (*views, *changes)}
+    for path, (request, answer) in views.items():
+        own = components[request.__name__]
+        parameters = [
+            {"name": name, "in": "query", "required": name in own["required"], "schema": schema}
+            for name, schema in own["properties"].items()
+        ]
+        paths[f"/api/{path}"]["get"] = operation(f"get_{path}", answer, parameters=parameters)
+    for path, (body, answer) in changes.items():
+        post = operation(f"post_{path}", answer, parameters=[_KEY], requestBody=content(body))
+        paths[f"/api/{path}"]["post"] = post
+    schemes = {"token": {"type": "http", "scheme": "bearer"}}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "daybreak", "version": version("daybreak")},
+        "security": [{"token": []}],
+        "paths": paths,
+        "components": {"schemas": components, "securitySchemes": schemes},
+    }
