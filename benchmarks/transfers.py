@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
@@ -99,6 +100,8 @@ def with_daybreak(source, destination, server, verify: str, scratch: Path) -> tu
     path = "large" if source.endpoint["url"].startswith("https") else "."
     keys = {"parallel": PARALLEL, "verify": verify}
     with carrier_between(source, destination, scratch / "journals", **keys) as carrier:
+        for module in ("sftp", "ftp", "s3"):
+            import_module(f"daybreak.transfer.{module}")
         return timed(lambda: carrier.carry(path, "benchmark", first=True))
 
 

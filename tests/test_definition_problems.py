@@ -209,7 +209,6 @@ def test_mistakes_in_an_rrule(rrule, fragment):
         ("domains:\n  a: {manager: m}\n  b: {manager: n}", "already the root"),
         ("domains:\n  a: {manager: m}\n  b: {manager: n, parent: c}", "unknown domain 'c'"),
         ("domains: {a: {manager: m, parent: b}, b: {manager: n, parent: a}}", "a -> b -> a"),
-        ("domains:\n  a: {manager: m, backup: n}", "needs PostgreSQL"),
         ("domains:\n  a: {manager: m}\n  b: {manager: n, backup: n, parent: a}", "is the manager"),
         ("domains:\n  a: {manager: m}\n  b: {manager: m, parent: a}", "is in domain 'a'"),
         ("workstations: {m: }\ndomains:\n  a: {manager: x}", "unknown workstation 'x'"),

@@ -25,6 +25,9 @@ def test_the_demo_runs_its_batch_and_leaves_nothing(tmp_path):
     story = ("Pulling", "sum-tokyo +ok", "Plugging", "report +ok", r"total +[\d,]{9}")
     assert re.search(".*".join(story), done.stdout, re.DOTALL)
 
+    movers = re.findall(r"(\S+) +takes ", done.stdout)
+    assert movers[:2] == ["main", "agent-1"] and done.stdout.count(" delivered ") == 5
+
     assert not any(tmp_path.iterdir())
     for process in psutil.process_iter(["cmdline", "cwd"]):
         assert str(tmp_path) not in str(process.info)

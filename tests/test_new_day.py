@@ -13,7 +13,9 @@ from daybreak.broker.address import broker_address
 from daybreak.broker.amqp import AmqpConnection
 from daybreak.broker.topology import Names
 from daybreak.consumers.newday import STEPS
+from daybreak.schema.requests import Apply
 from daybreak.schema.tree import MASTER
+from daybreak.schema.views import Applied
 
 SECONDS_TO_NEW_DAY = 5  # enough to apply the definitions on a busy machine
 
@@ -44,7 +46,9 @@ def definitions(site):
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("new_day")
     with Station(folder, env=with_traps(folder)) as site:
-        site.up().apply(definitions(site), "--run-missed")
+        site.up()
+        files = {"site.yaml": site.write(definitions(site)).read_text()}
+        site.client.post("apply", Apply(files=files, run_missed=True), Applied)
         site.await_event("newday.resumed")
         yield site
 

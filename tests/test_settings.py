@@ -48,7 +48,7 @@ def test_variables_override_the_file(tmp_path, monkeypatch):
         ('broker_api_url = "http://host"', "set broker_url too"),
         ('broker_ca = "missing.pem"', "cannot read"),
         ('tls_cert = "daybreak.toml"', "set tls_key too"),
-        ('database_url = "postgresql://me:hunter2@host"', "PostgreSQL is not supported yet"),
+        ('database_url = "mysql://me:hunter2@host"', "write a URL like postgresql://"),
     ],
 )
 def test_a_bad_setting_names_its_place_and_fix(tmp_path, text, expected):

@@ -102,6 +102,7 @@ def test_what_exists_is_kept_unless_the_action_replaces_it(end, place, between):
     error = failure(between(source, destination, mode="move"), "windows")
     assert error.permanent and "'windows/a' exists at the destination" in str(error)
     skipping = between(source, destination, existing="skip", mode="move")
+    assert outcomes(skipping.delivered("request")) == {"windows/b": "copied"}
     assert outcomes(skipping.carry("windows/a", "two")) == {"windows/a": "skipped"}
     assert source.files() == {"windows/a": b"new"}
     assert destination.files() == {"windows/a": b"old", "windows/b": b"free"}
@@ -448,16 +449,25 @@ def test_a_login_does_not_follow_a_redirect_to_another_server(place, between, tm
 
 
 @pytest.mark.parametrize(
-    ("end", "library"), [("local", None), ("sftp", "asyncssh"), ("s3", "boto3")]
+    ("start", "end", "sizes", "libraries"),
+    [("local", "local", [200], set()), ("sftp", "s3", [20] * 8, {"asyncssh", "boto3"})],
 )
-def test_a_mover_stays_small(end, library, place, tmp_path):
-    source = place("local")
-    with (source.path / "big").open("wb") as file:
-        file.truncate(160 * MIB)
-    with start_mover(source, place(end), tmp_path, "big", "r") as mover:
+def test_a_mover_stays_small(start, end, sizes, libraries, place, tmp_path):
+    source = place(start)
+    for number, size in enumerate(sizes):
+        with (source.path / str(number)).open("wb") as file:
+            file.truncate(size * MIB)
+    with start_mover(source, place(end), tmp_path, ".", "r", parallel=8) as mover:
         report = json.load(mover.stdout)
     assert report["peak"] < 150 * 10**6
-    assert {"asyncssh", "boto3", "ftplib"}.intersection(report["modules"]) == {library} - {None}
+    assert {"asyncssh", "boto3", "ftplib"}.intersection(report["modules"]) == libraries
+
+
+def test_objects_that_end_at_or_just_past_a_part(place, between):
+    files = {"exact": LARGE[: 16 * MIB], "over": LARGE[: 8 * MIB + 1], "small": b"a"}
+    source, destination = filled(place("local"), files), place("s3")
+    between(source, destination).carry(".", "r")
+    assert destination.files() == files
 
 
 def test_the_rate_is_a_ceiling_for_the_whole_request(place, between):

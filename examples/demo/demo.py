@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 import yaml
 from board import Board
 from rich.console import Console
+from shipping import FILMS, add_the_action, news
 from stage import DAYBREAK, MASTER, DemoError, Stage
 
 HERE = Path(__file__).resolve().parent
@@ -66,7 +67,18 @@ def show_the_results(stage: Stage) -> None:
         say(stage.daybreak(*command))
 
 
-SCENES = (start_the_site, run_the_night, show_the_results)
+def ship_the_films(stage: Stage) -> None:
+    heading("File transfers: five requests for an action that allows three at once")
+    say(add_the_action(stage, SITE.read_text()))
+    heading(f"$ daybreak transfer upload {' '.join(FILMS)}; daybreak transfers")
+    stage.daybreak("transfer", "upload", *FILMS)
+    say(stage.daybreak("transfers"))
+    heading("RabbitMQ gives each to the first free mover. An agent is launched when all are busy")
+    for line in news(stage):
+        say(line)
+
+
+SCENES = (start_the_site, run_the_night, show_the_results, ship_the_films)
 
 
 def offer_to_stay_up(stage: Stage) -> None:

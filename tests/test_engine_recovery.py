@@ -1,0 +1,149 @@
+"""Cut links, repeated messages and lost stores, on a simulated site."""
+
+import pytest
+from simulation.example import Example
+
+from daybreak.schema import requests as r
+
+TREE = """
+domains: {root: {manager: main}}
+workstations: {main: {}, far: {pools: farm}, near: {pools: farm}}
+"""
+
+
+def restore(site, name, image):
+    host = site.world.hosts[name]
+    host.crash()
+    host.disk.put_back(image)
+    host.start()
+
+
+def test_f16_an_order_that_is_delivered_again_starts_nothing():
+    site = Example("a: {run: sleep 600, at: '09:00'}")
+    agent, heard = site.world.hosts["main"], []
+    deliver = agent.deliver
+    agent.deliver = lambda *arrival: (heard.append(arrival), deliver(*arrival))
+    site.do(r.OrderStream(target="s", again=True, now=True))
+    site.until("00:01").outage("00:02")
+    for arrival in heard[:]:
+        deliver(*arrival)
+    assert site.until("01:00").states("a@2027-03-01:2") == "ok"
+    assert len(site.world.processes) == 1
+
+
+def test_f17_an_order_and_its_cancellation_that_wait_together_start_nothing():
+    site = Example("a: {run: x, at: '09:00', workstation: far}", rest=TREE)
+    site.world.hosts["far"].crash()
+    site.until("01:00").do(r.OrderStream(target="s", again=True, now=True))
+    assert len(site.steer("cancel", "a", "a@2027-03-01:2")["queued"]) == 2
+    site.until("10:00").world.hosts["far"].start()
+    site.until("11:00")
+    assert site.states("a", "a@2027-03-01:2") == "skipped:cancelled skipped:cancelled"
+    assert site.world.processes == []
+
+
+def test_f17_a_cancellation_that_comes_too_late_shows_what_ran():
+    site = Example("a: {run: x, at: '09:00', workstation: far}", rest=TREE)
+    island = site.world.cut("far")
+    site.until("01:00").steer("cancel", "a")
+    assert site.states("a") == "waiting"
+    site.until("10:00").world.heal(island)
+    assert site.until("11:00").states("a") == "ok"
+
+
+def test_agents_cross_new_days_and_pass_outcomes_without_the_master():
+    site = Example(
+        "a: {run: x, workstation: far}\nb: {run: x, after: a, workstation: near}", rest=TREE
+    )
+    island = site.until("12:00").world.cut("far", "near")
+    site.until("2027-03-05 12:00")
+    assert [each.order.day[-1] for each in site.world.processes] == list("112233")
+    site.world.heal(island)
+    site.until("2027-03-05 13:00")
+    assert site.states(*(f"b@2027-03-0{n}" for n in range(2, 6))) == "ok ok skipped:expired ok"
+
+
+@pytest.mark.parametrize(("back", "place"), [("08:00", "near"), ("10:00", "far")])
+def test_a_job_moves_only_if_its_absent_owner_gives_it_up(back, place):
+    site = Example("a: {run: x, at: '09:00', workstation: far}", rest=TREE)
+    island = site.world.cut("far")
+    site.change("a: {run: x, at: '09:00', workstation: near}", today=True)
+    site.until(back).world.heal(island)
+    assert [each.workstation for each in site.until("12:00").world.processes] == [place]
+
+
+def test_an_order_that_arrives_after_its_carry_days_expires():
+    site = Example("a: {run: x, at: '09:00', workstation: far, carry_days: 0}", rest=TREE)
+    island = site.world.cut("far")
+    site.do(r.OrderStream(target="s", again=True, now=True))
+    site.until("2027-03-02 01:00").world.heal(island)
+    assert site.until("2027-03-02 02:00").states("a@2027-03-01:2") == "skipped:expired"
+
+
+def test_a_reinstalled_agent_holds_what_may_have_run():
+    site = Example(
+        """
+        running: {run: sleep 9000, workstation: far}
+        unheard: {run: x, at: "01:00", workstation: far}
+        coming: {run: x, at: "05:00", workstation: far}
+        """,
+        rest=TREE,
+    )
+    island = site.until("00:30").world.cut("far")
+    assert site.until("02:00").install("far")
+    site.world.heal(island)
+    assert site.until("06:00").states("running", "unheard", "coming") == "failed:lost held ok"
+
+
+def test_a_restored_master_does_not_run_a_pools_past_runs_again():
+    site = Example("a: {run: x, at: '09:00', pool: farm}", rest=TREE)
+    image = site.world.master.disk.copy()
+    restore(site.until("2027-03-02 12:00"), "@master", image)
+    assert site.until("2027-03-02 13:00").states("a", "a@2027-03-02") == "held ok"
+    assert len(site.world.processes) == 2
+
+
+def test_a_restored_master_grants_nothing_until_every_agent_has_reported():
+    site = Example(
+        """
+        a: {run: sleep 7200, at: "01:00", locks: {books: exclusive}, workstation: far}
+        b: {run: x, at: "02:00", locks: {books: exclusive}, workstation: near}
+        c: {run: x, at: "01:00"}
+        """,
+        rest=TREE,
+    )
+    image = site.world.master.disk.copy()
+    site.until("01:20").world.tick()  # from here on, main can tell that the copy is old
+    island = site.until("01:30").world.cut("far")
+    restore(site, "@master", image)
+    assert "restored master" in site.until("02:30").why("b").summary
+    site.world.heal(island)
+    assert site.until("04:00").starts("b") == ["03:00"]
+
+
+def test_a_restored_master_returns_to_the_day_that_it_had_begun():
+    site = Example("a: {run: x}").until("12:00")
+    image = site.world.master.disk.copy()
+    site.do(r.StartNewDay())
+    restore(site.until("13:00"), "@master", image)
+    assert site.until("14:00").world.master.node.plan.state.day == "2027-03-02"
+    assert (site.states("a@2027-03-02"), len(site.world.processes)) == ("ok", 2)
+
+
+def test_a_rerun_of_a_run_that_has_left_the_plan_finds_its_predecessors():
+    site = Example("""
+        a: {run: x}
+        b: {run: x, after: a}
+        c: {run: x, after: b, confirm: true}
+    """)
+    site.until("2027-03-03 12:00").steer("rerun", "b")
+    assert site.starts("b") == ["00:00:01", "2027-03-03 12:00"]
+
+
+def test_a_failure_while_the_master_has_no_store_is_still_alerted():
+    site = Example("a: {run: exit 1, at: '09:00'}")
+    image = site.world.master.disk.copy()
+    site.do(r.SetWorkstation(name="main", verb="resume"))
+    site.world.master.crash()
+    restore(site.until("10:00"), "@master", image)
+    assert site.until("11:00").alerts() == [("run.failed", "s/a")]
