@@ -1,0 +1,46 @@
+"""Times of day as seconds from New Day, in which they can be compared."""
+
+import re
+
+from ..schema.checks import DAY_SECONDS
+from ..schema.definitions import TimeOfDay
+from ..schema.scalars import show_time
+from .draft import Keys, UnconvertibleError
+
+
+def seconds_of(hhmm: str) -> int:
+    match = re.fullmatch(r"([01]?[0-9]|2[0-4]):?([0-5][0-9])(?:00)?", hhmm.strip().zfill(3))
+    if not match:
+        raise UnconvertibleError(f"{hhmm} is not a time of day")
+    return int(match[1]) * 3600 + int(match[2]) * 60
+
+
+class Clock:
+    def __init__(self, new_day: TimeOfDay) -> None:
+        self._opens = new_day.seconds
+
+    def offset(self, seconds: int, days: int = 0) -> int:
+        if seconds >= DAY_SECONDS and not self._opens:  # 2400 is the day's end
+            days += 1
+        return (seconds - self._opens) % DAY_SECONDS + days * DAY_SECONDS
+
+    def text(self, offset: int) -> str:
+        days, rest = divmod(offset, DAY_SECONDS)
+        return show_time(TimeOfDay((rest + self._opens) % DAY_SECONDS, days))
+
+    def window(self, at: int | None, until: int | None) -> Keys:
+        times = {"at": at, "until": until}
+        return {key: self.text(offset) for key, offset in times.items() if offset is not None}
+
+
+def not_before(offset: int, start: int | None) -> int:
+    """A window from 23:00 to 01:00 ends the next morning."""
+    return offset + DAY_SECONDS if start is not None and offset < start else offset
+
+
+def latest(*offsets: int | None) -> int | None:
+    return max((each for each in offsets if each is not None), default=None)
+
+
+def earliest(*offsets: int | None) -> int | None:
+    return min((each for each in offsets if each is not None), default=None)
