@@ -189,9 +189,9 @@ class Scenario:
 
     def _back_up(self):
         for host in self._world.hosts.values():
-            if host.name not in self._backups or self._random.random() < 0.1:
-                if self._world.is_settled and all(map(self._is_trusted, self._world.agents)):
-                    self._backups[host.name] = host.disk.copy()
+            is_due = host.name not in self._backups or self._random.random() < 0.1
+            if is_due and self._world.is_settled and all(map(self._is_trusted, self._world.agents)):
+                self._backups[host.name] = host.disk.copy()
 
     def _is_trusted(self, host):
         return self._master.node and self._master.trusts(host.name, host.key)
