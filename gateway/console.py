@@ -1,6 +1,8 @@
 """The console."""
 
-from starlette.routing import BaseRoute
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import BaseRoute, Route
 
 from ..host.home import Home
 from .auth import Authenticator
@@ -8,4 +10,9 @@ from .calling import Caller
 
 
 def routes(home: Home, caller: Caller, auth: Authenticator) -> list[BaseRoute]:
-    return []
+    async def log_in(http: Request) -> Response:
+        response = RedirectResponse("/", 303)
+        is_valid = auth.log_in_by_link(http, response, http.query_params.get("code", ""))
+        return response if is_valid else Response("This link is used or too old.", 401)
+
+    return [Route("/login", log_in)]
