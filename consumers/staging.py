@@ -1,6 +1,8 @@
 """Turns the newest definitions into runs: whole days ahead of time, and instances by hand."""
 
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -22,6 +24,8 @@ from ..store.reading import Reader
 from .history import History
 
 FARTHEST_DAYS = 366
+PIECE_RUNS = 1000  # staged in one turn
+_WORKSTATIONS_IN_A_PIECE = 20  # with more, pieces grow, or each would be many tiny messages
 _MISSED = "its start time had passed when it was applied, so it may have run elsewhere"
 
 
@@ -42,6 +46,7 @@ class Stager:
         self._store, self._history = store, history
         self._staged = engine.plan.memory.staged
         self._planner: Planner | None = None
+        self._unstaged: dict[str, Iterator[Order]] = {}  # the rest of a day that is partly staged
 
     @property
     def planner(self) -> Planner:
@@ -56,13 +61,14 @@ class Stager:
     def adopt(self, planner: Planner, *, today: bool, run_missed: bool) -> list[str]:
         """Follow new definitions. Returns the runs held because their start had passed."""
         self._planner, plan, held = planner, self._plan, []
+        self._unstaged.clear()
         if today:
             for day, runs in sorted(plan.graph.days.items()):
                 if day < plan.state.day and not all(run.status.begun for run in runs.values()):
                     self._engine.stage(day, self._orders(day), {}, whole=False)
             held = self._stage_today(run_missed)
         # In one turn, since the days wait for each other's runs.
-        for day in sorted({*self._staged, *self._horizon()}):
+        for day in sorted({*self._staged, *plan.graph.days, *self._horizon()}):
             if day > plan.state.day:
                 self._stage(day)
         self._engine.complete(self._horizon()[-1])
@@ -86,9 +92,19 @@ class Stager:
         return bool(plan.state.day) and (plan.state.through or "") < self._horizon()[-1]
 
     def stage_next(self) -> None:
-        """One more of the coming days, so that other work gets a turn in between."""
-        day = next(day for day in self._horizon() if day > (self._plan.state.through or ""))
-        self.reach(day)
+        """One more piece of the coming days, so that other work gets a turn in between."""
+        plan = self._plan
+        day = next(day for day in self._horizon() if day > (plan.state.through or ""))
+        if day not in self._staged and day not in plan.graph.days:
+            self._unstaged.setdefault(day, self.planner.each_scheduled(day))
+        if day in self._unstaged:
+            size = PIECE_RUNS * (1 + len(plan.memory.keys) // _WORKSTATIONS_IN_A_PIECE)
+            piece = list(islice(self._unstaged[day], size))
+            self._engine.stage_more(self._history.ground(piece, self._is_manual))
+            if len(piece) == size:
+                return
+            self._note_staged(day, len(plan.graph.days.get(day, ())))
+        self.reach(day)  # what a restart has cut short is finished at once
         self._engine.complete(day)
 
     def reach(self, day: str) -> None:
@@ -106,8 +122,12 @@ class Stager:
     def _stage(self, day: str) -> None:
         orders = self._orders(day)
         self._engine.stage(day, orders, {}, whole=True)
+        self._note_staged(day, len(orders))
+
+    def _note_staged(self, day: str, runs: int) -> None:
+        self._unstaged.pop(day, None)
         self._staged.put(day, self.planner.version)
-        self._plan.emit("day.staged", day=day, runs=len(orders), version=self.planner.version)
+        self._plan.emit("day.staged", day=day, runs=runs, version=self.planner.version)
 
     def _stage_today(self, run_missed: bool) -> list[str]:
         plan = self._plan

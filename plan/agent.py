@@ -236,8 +236,7 @@ class AgentEngine(Engine):
         if part.revised:
             self._revise(part)
         if part.through:
-            plan.state.through = part.through
-            plan.save_state()
+            plan.hold_whole(part.through)
             self._confirm()
 
     def _take_copy(self, copy: Copy) -> Run:

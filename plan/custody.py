@@ -170,6 +170,8 @@ class Custodian:
         """Agree with an agent on its runs. `believe` lets it tell the master of orders too."""
         plan = self._plan
         theirs = {copy.order.id: copy for copy in inventory.runs if copy.order.workstation == name}
+        for copy in theirs.values():
+            self._alert_unheard(copy)
         for run_id, copy in theirs.items() if inventory.trusted else ():
             if believe or (run_id not in plan.runs and is_watched(copy.order)):
                 self._believe(copy)

@@ -55,9 +55,10 @@ def is_group(target: str) -> bool:
 
 
 class _Group:
-    __slots__ = ("members", "tally")
+    __slots__ = ("day", "members", "tally")
 
-    def __init__(self) -> None:
+    def __init__(self, day: str) -> None:
+        self.day = day
         self.members: dict[str, Run] = {}
         self.tally = [0, 0, 0, 0]
 
@@ -72,7 +73,8 @@ class _Target:
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, through: str) -> None:
+        self._through = through  # a later day may have arrived only in part
         self.runs: dict[str, Run] = {}
         self.days: dict[str, dict[str, Run]] = {}
         self.stirred: dict[str, None] = {}  # runs that need another look, in order
@@ -88,13 +90,13 @@ class Graph:
         self.days.setdefault(order.day, {})[order.id] = run
         group = self._groups.get(order.group)
         if group is None:
-            group = self._groups[order.group] = _Group()
+            group = self._groups[order.group] = _Group(order.day)
             highest = self._instances.setdefault(order.day, {})
             highest[order.stream] = max(order.instance, highest.get(order.stream, 0))
         group.members[order.id] = run
         self._kinds[order.id] = kind = _kind(run.status)
         group.tally[kind] += 1
-        self._announce(order)
+        self._announce(order.id, order.group)
         if order.after or order.after_any:
             self._link(order)
 
@@ -109,7 +111,7 @@ class Graph:
         group.tally[self._kinds.pop(order.id)] -= 1
         if not group.members:
             del self._groups[order.group]
-        self._announce(order)
+        self._announce(order.id, order.group)
 
     def reorder(self, run: Run, order: Order) -> None:
         self._unlink(run.order)
@@ -125,7 +127,14 @@ class Graph:
             tally = self._groups[order.group].tally
             tally[old] -= 1
             tally[new] += 1
-            self._announce(order)
+            self._announce(order.id, order.group)
+
+    def hold_whole(self, through: str) -> None:
+        first, last = sorted((self._through, through))
+        self._through = through
+        for name, group in self._groups.items() if first != last else ():
+            if first < group.day <= last:
+                self._announce(name)
 
     def verdict(self, order: Order) -> Verdict:
         """On all of a run's predecessors together."""
@@ -164,12 +173,13 @@ class Graph:
         return self._targets
 
     def _verdicts(self, target: str) -> Verdicts:
-        if target in self._groups:
-            return _judge(self._groups[target].tally)
+        if group := self._groups.get(target):
+            pending, *others = group.tally
+            return _judge((pending + (group.day > self._through), *others))
         return _OF_RUN[self._kinds.get(target, _PENDING)]
 
-    def _announce(self, order: Order) -> None:
-        for name in (order.id, order.group):
+    def _announce(self, *names: str) -> None:
+        for name in names:
             target = self._targets.get(name)
             if target is None or (new := self._verdicts(name)) == target.verdicts:
                 continue

@@ -76,14 +76,19 @@ class MasterEngine(Engine):
             if order.manual is None:
                 self.custodian.admit(order, self._first_status(order, held), staged=True)
 
+    def stage_more(self, orders: list[Order]) -> None:
+        """Add a piece of a coming day."""
+        for order in orders:
+            if order.id not in self.plan.runs:
+                self.custodian.admit(order, Status(), staged=True)
+
     def order(self, orders: list[Order], held: dict[str, str]) -> None:
         for order in orders:
             self.custodian.admit(order, self._first_status(order, held), staged=False)
 
     def complete(self, through: str) -> None:
         """Tell the workstations that they hold every day up to this one."""
-        self.plan.state.through = through
-        self.plan.save_state()
+        self.plan.hold_whole(through)
         for name in self._agents():
             self._shipper.complete(name, through)
 

@@ -1,6 +1,6 @@
 """From definitions to the Orders of a day, scheduled or by hand."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 
 from msgspec.structs import replace
@@ -44,7 +44,11 @@ class Planner:
         self, day: str, since: float | None = None, streams: Iterable[str] | None = None
     ) -> list[Order]:
         """The runs due on `day`, in all streams or these. Repeats before `since` are left out."""
-        orders = []
+        return list(self.each_scheduled(day, since, streams))
+
+    def each_scheduled(
+        self, day: str, since: float | None = None, streams: Iterable[str] | None = None
+    ) -> Iterator[Order]:
         for stream in self._streams.values() if streams is None else map(self.stream, streams):
             if stream.days is None or day not in stream.days:
                 continue
@@ -52,8 +56,7 @@ class Planner:
             for instance, jobs in _due_by_instance(stream, day, since):
                 links = Resolver(self.clock, self._blueprints, stream.stream, day, instance, since)
                 for job, times in jobs:
-                    orders.append(self._order(stream, job, day, instance, times, links, variables))
-        return orders
+                    yield self._order(stream, job, day, instance, times, links, variables)
 
     def instances(self, stream: str, day: str) -> int:
         """How many instances of a stream are scheduled on `day`; none if it is unknown."""

@@ -42,7 +42,7 @@ class Plan:
         self.me = self.host = me  # the master's host is the workstation where it runs
         self.memory = memory
         self.state = memory.state.get(ONLY) or NodeState()
-        self.graph = Graph()
+        self.graph = Graph(self.state.through or "")
         self.runs = self.graph.runs
         self.now = 0.0
         self.effects = Effects()
@@ -64,6 +64,12 @@ class Plan:
 
     def save_state(self) -> None:
         self.memory.state.put(ONLY, self.state)
+
+    def hold_whole(self, through: str) -> None:
+        """Every day up to this one has arrived whole."""
+        self.state.through = through
+        self.save_state()
+        self.graph.hold_whole(through)
 
     def has_left(self, run: Run) -> bool:
         return run.status.last_day < self.state.day

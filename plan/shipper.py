@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from ..schema.definitions import Job
 from ..schema.messages import Copy, Report, Setup, Slice
 from ..schema.runs import Order, Run
+from .graph import is_group
 from .plan import Plan
 
 _NOTHING = Job()
@@ -29,9 +30,12 @@ class Shipper:
         self._plan = plan
         self._parts: dict[str, _Part] = {}
         self._overseers: dict[str, list[str]] = {}
+        # Who has asked for a whole instance while a day is staged, and so hears of each new member.
+        self._subscribed: set[tuple[str, str]] = set()
 
     def configure(self, setup: Setup) -> None:
         """Follow a new tree. New overseers get the runs that they now oversee."""
+        self._subscribed.clear()
         before = self._overseers
         self._overseers = {name: setup.tree.overseers(name) for name in setup.tree.workstations}
         gained = {
@@ -46,18 +50,21 @@ class Shipper:
     def hand_over(self, run: Run, *, staged: bool = False) -> None:
         order, part = run.order, self._part(run.order.workstation)
         (part.staged if staged else part.own)[order.id] = None
-        self.supply(order)
+        self.supply(order, staged=staged)
         self.share(order)
 
     def revise(self, order: Order) -> None:
         self._part(order.workstation).revised.append(order)
         self.supply(order)
 
-    def supply(self, order: Order) -> None:
+    def supply(self, order: Order, *, staged: bool = False) -> None:
         """See that a run's workstation hears of its predecessors."""
-        if order.after or order.after_any:
-            needs = self._part(order.workstation).needs
-            needs.update(dict.fromkeys(each.target for each in order.predecessors))
+        for each in order.predecessors:
+            if staged and is_group(each.target) and order.day > self._plan.state.day:
+                if (each.target, order.workstation) in self._subscribed:
+                    continue
+                self._subscribed.add((each.target, order.workstation))
+            self._part(order.workstation).needs[each.target] = None
 
     def share(self, order: Order) -> None:
         """A run is new, changed or gone: tell all that keep a copy."""
@@ -72,6 +79,7 @@ class Shipper:
         return overseer in self._overseers.get(run.order.workstation, ())
 
     def complete(self, workstation: str, through: str) -> None:
+        self._subscribed.clear()
         self._part(workstation).through = through
 
     def start_afresh(self, workstation: str) -> None:

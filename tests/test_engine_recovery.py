@@ -147,3 +147,27 @@ def test_a_failure_while_the_master_has_no_store_is_still_alerted():
     site.world.master.crash()
     restore(site.until("10:00"), "@master", image)
     assert site.until("11:00").alerts() == [("run.failed", "s/a")]
+
+
+def test_an_agent_with_part_of_a_day_does_not_take_it_for_the_whole(monkeypatch):
+    monkeypatch.setattr("daybreak.consumers.staging.PIECE_RUNS", 2)
+    site = Example(
+        "last: {run: x, after: t/*, workstation: far}",
+        streams="t: {schedule: daily, defaults: {workstation: far, run: x}, jobs: {a: , b: }}",
+        site="timezone: UTC, days_ahead: 1",
+        rest=TREE,
+    ).until("23:59")
+    world, far = site.world, site.world.hosts["far"]
+    deliver, held = far.deliver, far.node.plan.runs
+    # It hears the first piece of Wednesday, and then nothing.
+    far.deliver = lambda *arrival: far.push(
+        lambda: "t/a@2027-03-03" in held or far._open_envelope(*arrival)
+    )
+    site.until("2027-03-02 00:01")
+    far.deliver, island = deliver, world.cut("far")
+    site.until("2027-03-03 06:00")
+    assert "s/last@2027-03-03" in held
+    assert site.starts("t/a@2027-03-03")
+    assert not site.starts("last@2027-03-03")
+    world.heal(island)
+    assert site.until("2027-03-03 07:00").states("t/b@2027-03-03", "last@2027-03-03") == "ok ok"

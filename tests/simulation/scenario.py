@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from functools import partial
+from unittest.mock import patch
 
 from daybreak.schema import requests as r
 from daybreak.schema.tree import MASTER
@@ -31,7 +32,10 @@ _STATES = {
 def simulate(seed, *, trace=False):
     """Returns the world that has passed. A failure names its seed."""
     day = datetime.fromisoformat(_FIRST_DAYS[seed % len(_FIRST_DAYS)])
-    with World(day.replace(hour=12, tzinfo=UTC).timestamp(), seed) as world:
+    with (
+        World(day.replace(hour=12, tzinfo=UTC).timestamp(), seed) as world,
+        patch("daybreak.consumers.staging.PIECE_RUNS", (2, 5, 1000)[seed % 3]),
+    ):
         if trace:
             world.trace = lambda text: print(
                 f"{datetime.fromtimestamp(world.now, UTC):%m-%d %H:%M:%S.%f}"[:-3], text
