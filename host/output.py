@@ -14,6 +14,7 @@ from .attempts import attempt_path, open_appending
 from .home import Home, write_private
 
 CHUNK_BYTES = 256 * 1024
+_LEAST_TAIL_BYTES = 16 * 1024
 MASK = b"***"
 SEARCH_CHARACTERS = 1024 * 1024
 LONGEST_MATCH = 64 * 1024  # a longer match may be missed where two pieces of the search meet
@@ -62,8 +63,17 @@ def read_output(
 
 def read_attempt(home: Home, request: ReadAttempt) -> Output:
     run, attempt, ended = request.run, request.attempt, request.ended
-    data, offset, more = read_output(home, run, attempt, request.offset, ended=ended)
-    return Output(run, attempt, data, offset, more, ended)
+    start = _tail(attempt_path(home.output, run, attempt)) if request.tail else request.offset
+    data, offset, more = read_output(home, run, attempt, start, ended=ended)
+    return Output(run, attempt, data, offset, more, ended, start)
+
+
+def _tail(path: str) -> int:
+    """At the start of a chunk, so that reads of the earlier chunks meet it exactly."""
+    try:
+        return max(0, os.stat(path).st_size - _LEAST_TAIL_BYTES) // CHUNK_BYTES * CHUNK_BYTES
+    except FileNotFoundError:
+        return 0
 
 
 def _masks_path(output: str) -> Path:

@@ -6,6 +6,7 @@ from msgspec import Struct, json
 
 from . import requests as r
 from .access import Access, MasterAccess
+from .console import ConsoleRequest
 from .errors import DaybreakError
 from .packing import squeeze
 from .runs import AttemptEnd, Moved
@@ -63,6 +64,7 @@ class ReadAttempt(r.Request, kw_only=True):
     attempt: int
     offset: int
     ended: bool
+    tail: bool = False
 
 
 type AnyRequest = (
@@ -100,6 +102,7 @@ type AnyRequest = (
     | r.MakeToken
     | r.RevokeToken
     | r.SetPublisher
+    | ConsoleRequest
     | Install
     | ReadAttempt
 )

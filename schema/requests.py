@@ -37,6 +37,7 @@ class ReadOutput(Request, kw_only=True):
     run: str
     attempt: Count | None = None
     offset: Count = 0
+    tail: bool = False  # in place of `offset`: from near the end
 
 
 class Preview(Request, kw_only=True):

@@ -226,6 +226,11 @@ class Run(Struct, array_like=True, gc=False):
         priority = self.status.priority
         return self.order.spec.priority if priority is None else priority
 
+    @property
+    def is_late(self) -> bool:
+        alerted = self.status.late or self.custody.alerted
+        return bool(alerted) and self.status.state not in ("ok", "skipped")
+
 
 class AttemptEnd(Struct, gc=False):
     """How an attempt's process ended, before `ok_codes` and `rules` judge it."""

@@ -81,6 +81,7 @@ class Output(Struct):
     offset: int  # where the next read starts
     more: bool  # there is more to read now
     ended: bool  # this attempt will write no more, or the run ended with no attempt
+    start: int = 0  # where this read started
 
 
 class Previewed(Struct):

@@ -10,6 +10,7 @@ from sqlalchemy import (
     LargeBinary,
     MetaData,
     Table,
+    true,
 )
 
 from .dialects import PlainText
@@ -33,14 +34,18 @@ runs = Table(
     Column("state", PlainText, nullable=False),
     Column("reason", PlainText),
     Column("last_day", PlainText, nullable=False),
+    Column("late", Boolean),  # true while it is late and open, else null
+    Column("queue_priority", Integer),  # a transfer's, once it has joined its queue
     Column("order_", LargeBinary, nullable=False),
     Column("progress", LargeBinary, nullable=False),  # its status and custody
     Index("runs_by_id", "id", unique=True),
     Index("runs_by_day", "day", "stream", "instance"),
-    Index("runs_by_last_day", "last_day"),
+    Index("runs_by_last_day", "last_day", "state", "day", "stream"),
 )
 _IS_TRANSFER = runs.c.action.is_not(None)
 Index("runs_transfers", runs.c.number, sqlite_where=_IS_TRANSFER, postgresql_where=_IS_TRANSFER)
+_IS_LATE = runs.c.late.is_not(None)
+Index("runs_late", runs.c.number, sqlite_where=_IS_LATE, postgresql_where=_IS_LATE)
 
 events = Table(
     "events",
@@ -51,8 +56,13 @@ events = Table(
     Column("event", PlainText, nullable=False),
     Column("workstation", PlainText, nullable=False),
     Column("audit", Boolean, nullable=False),  # kept for ever
+    Column("run", PlainText),  # null for `run.started`, whose attempt's end says it all
     Column("details", LargeBinary, nullable=False),
 )
+_OF_RUN, _IS_AUDIT = events.c.run.is_not(None), events.c.audit == true()
+# The day comes first, so that a night's writes fall close together.
+Index("events_by_run", events.c.day, events.c.run, sqlite_where=_OF_RUN, postgresql_where=_OF_RUN)
+Index("events_audited", events.c.number, sqlite_where=_IS_AUDIT, postgresql_where=_IS_AUDIT)
 
 alerts = Table(
     "alerts",

@@ -41,7 +41,7 @@ def _put(dialect: str, table: Table, keys: list[str], changing: Iterable[str]) -
     return upsert
 
 
-_PROGRESS = ("state", "reason", "last_day", "progress")
+_PROGRESS = ("state", "reason", "last_day", "late", "queue_priority", "progress")
 _SET_PROGRESS = update(runs).where(runs.c.id == bindparam("run"))
 _DROP_MEMORY = delete(tables.memory).where(
     tables.memory.c.ledger == bindparam("of"), tables.memory.c.key == bindparam("at")
@@ -56,6 +56,8 @@ def _progress(run: Run) -> dict[str, Any]:
         "state": status.state,
         "reason": status.reason,
         "last_day": status.last_day,
+        "late": run.is_late or None,
+        "queue_priority": run.priority if status.queued or run.order.is_request else None,
         "progress": _encode((status, run.custody)),
     }
 
@@ -145,6 +147,7 @@ class Store(Reader):
                 "event": event.event,
                 "workstation": event.workstation,
                 "audit": "user" in event.details,
+                "run": None if event.event == "run.started" else event.details.get("run"),
                 "details": _encode(event.details),
             }
             for number, event in numbered

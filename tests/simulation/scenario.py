@@ -212,6 +212,8 @@ class Scenario:
         if host.name not in self._backups or not all(each.key for each in world.agents):
             return
         self._reunite()
+        if host is not self._master and not self._is_trusted(host):
+            return  # it has left the site, and has no peers
         host.crash() if host is self._master else host.reboot()
         self._say(f"{host.name} has lost its store")
         world.run(self._random.choice([0, 10, HOUR, 20 * HOUR]))

@@ -24,14 +24,18 @@ def upgrade() -> None:
         sa.Column("state", _TEXT, nullable=False),
         sa.Column("reason", _TEXT),
         sa.Column("last_day", _TEXT, nullable=False),
+        sa.Column("late", sa.Boolean),
+        sa.Column("queue_priority", sa.Integer),
         sa.Column("order_", sa.LargeBinary, nullable=False),
         sa.Column("progress", sa.LargeBinary, nullable=False),
     )
     op.create_index("runs_by_id", "runs", ["id"], unique=True)
     op.create_index("runs_by_day", "runs", ["day", "stream", "instance"])
-    op.create_index("runs_by_last_day", "runs", ["last_day"])
+    op.create_index("runs_by_last_day", "runs", ["last_day", "state", "day", "stream"])
     only = sa.text("action IS NOT NULL")
     op.create_index("runs_transfers", "runs", ["number"], sqlite_where=only, postgresql_where=only)
+    only = sa.text("late IS NOT NULL")
+    op.create_index("runs_late", "runs", ["number"], sqlite_where=only, postgresql_where=only)
     op.create_table(
         "events",
         sa.Column("number", _SERIAL, primary_key=True, autoincrement=False),
@@ -40,8 +44,14 @@ def upgrade() -> None:
         sa.Column("event", _TEXT, nullable=False),
         sa.Column("workstation", _TEXT, nullable=False),
         sa.Column("audit", sa.Boolean, nullable=False),
+        sa.Column("run", _TEXT),
         sa.Column("details", sa.LargeBinary, nullable=False),
     )
+    for name, columns, where in (
+        ("events_by_run", ["day", "run"], sa.text("run IS NOT NULL")),
+        ("events_audited", ["number"], sa.column("audit", sa.Boolean) == sa.true()),
+    ):
+        op.create_index(name, "events", columns, sqlite_where=where, postgresql_where=where)
     op.create_table(
         "alerts",
         sa.Column("number", _SERIAL, primary_key=True, autoincrement=False),
