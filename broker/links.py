@@ -151,6 +151,7 @@ class Links:
             yield Turned.MET
         if envelope.epoch > link.state.epoch:
             link.state.epoch = envelope.epoch
+            link.open = False  # a deposed master may be sitting on what was in flight
             self._save(link)
         link.heard = now
         if body.to_incarnation != self.incarnation:

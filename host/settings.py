@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from ..schema.errors import InvalidError
+from ..schema.urls import is_url
 from .home import Home
 
 # Every command calls `find_home`, so what only some calls need is imported where it is used.
@@ -19,6 +19,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     broker_url: str | None = None  # your own RabbitMQ, in place of the private node
     broker_api_url: str | None = None  # its management API
     broker_ca: Path | None = None  # the authority that signed the broker's certificate
+    rabbitmq_bin: Path | None = None  # the folder of the private node's rabbitmq-server
     gateway_port: int | None = None
     broker_port: int | None = None  # the private node's port for workstations
     listen: str | None = None  # opens the private node to other machines, under this name
@@ -103,12 +104,8 @@ def _read_file(home: Home) -> dict[str, object]:
 
 def _url(scheme: str, example: str) -> Callable[[object, Home], str]:
     def parse(value: object, home: Home) -> str:
-        try:
-            parts = urlsplit(str(value))
-            if parts.scheme in (scheme, f"{scheme}s") and parts.hostname and parts.port != 0:
-                return str(value)
-        except ValueError:
-            pass  # its text could quote a part of the password
+        if is_url(str(value), scheme):
+            return str(value)
         raise ValueError(f"write a URL like {example}, with special characters percent-encoded")
 
     return parse
@@ -124,6 +121,13 @@ def _file(value: object, home: Home) -> Path:
     path = home.path / os.path.expanduser(str(value))
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         raise ValueError(f"cannot read {path}; name a PEM file, by its full path or from the home")
+    return path
+
+
+def _rabbitmq_bin(value: object, home: Home) -> Path:
+    path = home.path / os.path.expanduser(str(value))
+    if not os.access(path / "rabbitmq-server", os.X_OK):
+        raise ValueError(f"{path} holds no rabbitmq-server; name the sbin folder of a RabbitMQ")
     return path
 
 
@@ -169,6 +173,7 @@ _PARSERS: dict[str, Callable[[object, Home], object]] = {
     "broker_url": _url("amqp", "amqp://user:password@host:5672/vhost"),
     "broker_api_url": _url("http", "https://host:15671"),
     "broker_ca": _file,
+    "rabbitmq_bin": _rabbitmq_bin,
     "gateway_port": _port,
     "broker_port": _port,
     "listen": _host,

@@ -56,6 +56,9 @@ class Domain(Definition, frozen=True, kw_only=True):
     manager: Annotated[WorkstationName, "The workstation that serves this domain."]
     parent: Annotated[DomainName | None, "The domain above. Only the root has none."] = None
     backup: Annotated[WorkstationName | None, "Takes over when the manager is gone."] = None
+    broker: Annotated[
+        Variable | None, "The master's secret that holds the URLs of this domain's own broker."
+    ] = None
 
 
 class Workstation(Definition, frozen=True, kw_only=True):

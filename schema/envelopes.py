@@ -208,3 +208,4 @@ class Ticket(Struct, kw_only=True):
     master_key: bytes
     token: str
     backup: MasterAccess | None = None
+    keeps_password: bool = False  # without the management API, the master cannot replace it

@@ -9,7 +9,7 @@ site:
   services: 1
 domains:
   hq: {manager: main}
-  emea: {parent: hq, manager: lon1, backup: lon2}
+  emea: {parent: hq, manager: lon1, backup: lon2, broker: EMEA_BROKER}
 workstations:
   main: {slots: 8}
   lon1: {domain: emea, gateway: true}
