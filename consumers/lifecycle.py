@@ -109,6 +109,16 @@ def stop(home: Home) -> bool:
     return was_up
 
 
+@contextmanager
+def stopped(home: Home) -> Iterator[None]:
+    """Stop this home, and let no one start it meanwhile."""
+    stop(home)
+    with _lock(home) as lock:
+        if lock is None:
+            raise RefusedError(f"daybreak was started again in {home.path}; stop its service first")
+        yield
+
+
 def _clear(home: Home) -> None:
     """Remove what an earlier supervisor left. The caller holds the lock."""
     end_processes(home, gently=False)

@@ -82,6 +82,21 @@ def database_url(home: Home) -> str | None:
     return url
 
 
+def with_setting(home: Home, key: str, value: str | None) -> bytes:
+    """The settings file with that one changed or removed, and the user's comments kept."""
+    import json
+    import tomllib
+
+    wanted = {name: it for name, it in (_read_file(home) | {key: value}).items() if it is not None}
+    text = home.settings.read_text("utf-8") if home.settings.exists() else ""
+    text = re.sub(rf"(?m)^[ \t]*{key}[ \t]*=.*\n?", "", text, count=1)
+    text = f"{key} = {json.dumps(value, ensure_ascii=False)}\n{text}" if value else text
+    with suppress(ValueError):
+        if tomllib.loads(text) == wanted:
+            return text.encode()
+    raise InvalidError(f'{home.settings}: write {key} on one line, as {key} = "..."')
+
+
 def _read_file(home: Home) -> dict[str, object]:
     if not home.settings.exists():
         return {}

@@ -254,6 +254,7 @@ class Custodian:
                 tracker.fail(plan, run, "lost", why)
             elif status.state == "waiting" and order.day <= plan.state.day and is_due:
                 plan.move(run, "held", note=f"it may have run already: {why}")
+                plan.emit_about(run, "run.held", message=status.note)
                 held.append(order.id)
             if not status.finished and carried_through(run) < plan.state.day:
                 status.entered = plan.state.day  # so that an operator has time to see it

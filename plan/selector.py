@@ -30,6 +30,7 @@ class Selector:
         self._arbiter = Arbiter()
         self._watched: dict[str, str] = {}  # what each run waits for, in words
         self._queues = transfers.Queues(plan)
+        self._ready_since: dict[str, float] = {}  # of the runs that wait for their turn
 
     def resize(self, setup: Setup) -> None:
         workstation = setup.tree.workstations.get(self._plan.me)
@@ -72,6 +73,7 @@ class Selector:
         self._arbiter.release(run_id)
         self._arbiter.release(run_id + _CLAIMS)
         self._unwatch(run_id)
+        self._ready_since.pop(run_id, None)
         self._queues.leave(run)
         if status.ask and status.state != "running":
             status.ask, status.firm, run.custody.granted = 0, False, 0
@@ -106,8 +108,9 @@ class Selector:
                 continue
             was = words.claim(ticket.blocker) if ticket.blocker else None
             self._plan.waiting_for(run, None, was=was)
+            ready_since = self._ready_since.pop(run.order.id, self._plan.now)
             if not run.order.spec.is_milestone:
-                self._start(run)
+                self._start(run, ready_since)
                 continue
             # A milestone ends here, and its successors may outrank what is queued.
             run.status.started = run.status.ended = self._plan.now
@@ -127,6 +130,7 @@ class Selector:
 
     def _request(self, run: Run, claims: dict[str, int], boost: int = 0) -> None:
         self._plan.waiting_for(run, "its turn")
+        self._ready_since.setdefault(run.order.id, self._plan.now)
         self._arbiter.request(run.order.id, _with_slot(run, claims), rank(run, boost))
 
     def _ask(self, run: Run, *, firm: bool = False) -> None:
@@ -150,8 +154,11 @@ class Selector:
             self._plan.effects.urgent.add(MASTER)
             self._arbiter.request(key, claims, rank(run))
 
-    def _start(self, run: Run) -> None:
+    def _start(self, run: Run, ready_since: float) -> None:
         plan, status = self._plan, run.status
+        waits = {"queued": round(max(0.0, plan.now - ready_since), 3)}
+        if planned := status.due or (not (status.attempts or run.order.manual) and run.order.at):
+            waits["delay"] = round(plan.now - planned, 3)
         if run.order.repeats_end and not status.retried:
             tracker.begin_repeat(plan, run)
         status.attempts += 1
@@ -162,7 +169,7 @@ class Selector:
         run.custody.boot = self._boot
         plan.move(run, "running")
         if not run.order.is_request:
-            plan.emit_about(run, "run.started", attempt=status.attempts)
+            plan.emit_about(run, "run.started", attempt=status.attempts, **waits)
         plan.effects.starts.append(run)
 
 

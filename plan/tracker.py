@@ -75,6 +75,7 @@ def _end_transfer(plan: Plan, run: Run, end: AttemptEnd) -> bool:
         status.stopping, status.ended = None, end.time
         if stop == "held":
             plan.move(run, "held", note=status.note)
+            plan.emit_about(run, "run.held", message=status.note)
         else:
             skip(plan, run, "cancelled", status.note)
         return True
@@ -209,12 +210,14 @@ def begin_repeat(plan: Plan, run: Run) -> None:
 def _pause(plan: Plan, run: Run) -> None:
     held, run.status.hold_next = run.status.hold_next, False
     plan.move(run, "held" if held else "waiting", note=run.status.note)
+    if held:
+        plan.emit_about(run, "run.held", message="held before its next attempt")
 
 
 def succeed(plan: Plan, run: Run, note: str | None = None) -> None:
     run.status.failing, run.status.alarmed, run.status.hold_next = None, False, False
     plan.move(run, "ok", note=note)
-    if not run.order.is_request:
+    if note or not run.order.is_request:  # a request that ends by itself has `transfer.done`
         _emit_end(plan, run, "run.ok", message=note)
     _send_acts(plan, run)
 
@@ -240,6 +243,7 @@ def close_window(plan: Plan, run: Run) -> None:
         fail(plan, run, status.failing, status.note)
     elif status.was_ok:
         plan.move(run, "ok")
+        plan.emit_about(run, "run.repeats_ended")
     elif status.due is not None:
         succeed(plan, run)
     else:

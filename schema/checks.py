@@ -1,5 +1,6 @@
 """Checks between values. A value that could not be read is absent, and raises no second problem."""
 
+import fnmatch
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from math import ceil
@@ -10,13 +11,16 @@ from .definitions import (
     DayRule,
     Definitions,
     Job,
+    Notify,
     Rule,
     Site,
     Starts,
     Stream,
     TimeOfDay,
 )
+from .events import CATALOGUE
 from .nodes import Node
+from .problems import quote, suggest
 from .rrules import ever_matches
 from .scalars import show_time
 from .scope import Scope
@@ -61,6 +65,13 @@ def check_rule(rule: Rule, node: Node, scope: Scope) -> None:
         scope.reject(node.at("do"), "has both set_ok and set_failed; keep one")
     if any(do.verb == "set" and do.condition and do.condition.day == "any" for do in rule.do):
         scope.reject(node.at("do"), SETS_ANY)
+
+
+def check_notify(notify: Notify, node: Node, scope: Scope) -> None:
+    for pattern in notify.events:
+        if not fnmatch.filter(CATALOGUE, pattern):
+            fix = suggest(pattern, CATALOGUE, "see the catalogue in docs/monitoring.md")
+            scope.reject(node.at("events"), f"{quote(pattern)} matches no event; {fix}")
 
 
 def check_streams(definitions: Definitions, root: Node, scope: Scope) -> None:

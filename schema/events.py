@@ -20,6 +20,7 @@ CATALOGUE: dict[str, Level] = {
     "run.retrying": "info",
     "run.repeat_failed": "info",
     "run.repeats_missed": "info",
+    "run.repeats_ended": "info",
     "run.held": "info",
     "run.waiting": "info",
     "run.stopping": "info",
@@ -92,6 +93,9 @@ CATALOGUE: dict[str, Level] = {
     "process.restarted": "warning",
     "watchdog.problem": "warning",
     "watchdog.cleared": "info",
+    "watchdog.heartbeat": "info",
+    "notify.failed": "warning",
+    "notify.recovered": "info",
 }
 
 

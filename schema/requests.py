@@ -1,6 +1,6 @@
 """What people and programs ask of a site. Views only read; changes are audited."""
 
-from datetime import date
+from datetime import date, datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -73,6 +73,9 @@ class ListAlerts(Request, kw_only=True):
 
 class ListEvents(Request, kw_only=True):
     after: Count | None = None  # an event's `seq`; without it, the newest
+    before: Count | None = None  # likewise
+    since: datetime | None = None  # with no offset, in the site's zone
+    until: datetime | None = None
     event: Annotated[str, Meta(max_length=100)] = "*"
     run: str | None = None  # a pattern
     workstation: str | None = None

@@ -147,6 +147,7 @@ class AlertView(Struct):
 class EventPage(Struct):
     events: list[dict[str, str | int | float | bool | None]]  # as in the log
     next: int  # the `after` that goes on from here
+    earlier: int | None = None  # without `after`: the `before` that goes back, if there may be more
 
 
 class RejectedView(Struct):

@@ -1,15 +1,14 @@
 """Writing a store. Only its node does, inside the transaction of a turn."""
 
 from collections.abc import Collection, Iterable
+from functools import partial
 from importlib import import_module
-from itertools import batched
 from typing import Any
 
 import msgspec
 from sqlalchemy import (
     ColumnElement,
     Connection,
-    Executable,
     Table,
     bindparam,
     delete,
@@ -25,6 +24,7 @@ from ..schema.memory import Memory
 from ..schema.requests import Publish
 from ..schema.runs import FOREVER, Run
 from . import tables
+from .prepared import Prepared
 from .reading import Reader, digest
 from .tables import alerts, events, outbox, receipts, rejected, runs, versions
 
@@ -34,133 +34,110 @@ _REJECTED_BYTES = 256 * 2**20
 _ADD_REJECTED = insert(rejected)
 
 
-def _put(dialect: str, table: Table, keys: list[str], changing: Iterable[str]) -> Executable:
-    statement = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
-    values = {name: statement.excluded[name] for name in changing}
-    upsert: Executable = statement.on_conflict_do_update(index_elements=keys, set_=values)
-    return upsert
-
-
+_ORDER = ("id", "stream", "job", "day", "instance", "workstation", "action", "order_")
 _PROGRESS = ("state", "reason", "last_day", "late", "queue_priority", "progress")
-_SET_PROGRESS = update(runs).where(runs.c.id == bindparam("run"))
-_DROP_MEMORY = delete(tables.memory).where(
-    tables.memory.c.ledger == bindparam("of"), tables.memory.c.key == bindparam("at")
-)
-_TRIM = delete(outbox).where(outbox.c.peer == bindparam("of"), outbox.c.number <= bindparam("upto"))
-_ADD_PART, _ADD_EVENT, _ADD_ALERT = insert(outbox), insert(events), insert(alerts)
+_EVENT = ("number", "day", "time", "event", "workstation", "audit", "run", "details")
 
 
-def _progress(run: Run) -> dict[str, Any]:
+def _progress(run: Run) -> tuple[Any, ...]:
     status = run.status
-    return {
-        "state": status.state,
-        "reason": status.reason,
-        "last_day": status.last_day,
-        "late": run.is_late or None,
-        "queue_priority": run.priority if status.queued or run.order.is_request else None,
-        "progress": _encode((status, run.custody)),
-    }
+    priority = run.priority if status.queued or run.order.is_request else None
+    packed = _encode((status, run.custody))
+    return status.state, status.reason, status.last_day, run.is_late or None, priority, packed
+
+
+def _whole(run: Run) -> tuple[Any, ...]:
+    it = run.order
+    action = it.spec.transfer and it.spec.transfer.action
+    names = it.id, it.stream, it.job, it.day, it.instance, it.workstation
+    return *names, action, _encode(it), *_progress(run)
+
+
+def _event(number: int, day: str, it: Event) -> tuple[Any, ...]:
+    run = None if it.event == "run.started" else it.details.get("run")
+    is_audit = "user" in it.details
+    return number, day, it.time, it.event, it.workstation, is_audit, run, _encode(it.details)
 
 
 class Store(Reader):
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
-        dialect = connection.dialect.name
-        self._put_run = _put(dialect, runs, ["id"], ("workstation", "action", "order_", *_PROGRESS))
-        self._put_memory = _put(dialect, tables.memory, ["ledger", "key"], ["value"])
-        self._put_receipt = _put(dialect, receipts, ["key"], ["reply"])
+        memory, prepared = tables.memory, partial(Prepared, connection)
+
+        def put(table: Table, keys: int, *names: str) -> Prepared:
+            """The first names are the key. What follows from it is never written again."""
+            new = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
+            values = {name: new.excluded[name] for name in names[keys:] if name not in _ORDER[:5]}
+            return prepared(
+                new.on_conflict_do_update(index_elements=names[:keys], set_=values), names
+            )
+
+        is_run = runs.c.id == bindparam("run")
+        is_entry = (memory.c.ledger == bindparam("of")) & (memory.c.key == bindparam("at"))
+        is_applied = (outbox.c.peer == bindparam("of")) & (outbox.c.number <= bindparam("upto"))
+        self._put_run = put(runs, 1, *_ORDER, *_PROGRESS)
+        self._set_progress = prepared(update(runs).where(is_run), (*_PROGRESS, "run"))
+        self._drop_run = prepared(delete(runs).where(is_run), ("run",))
+        self._put_memory = put(memory, 2, "ledger", "key", "value")
+        self._drop_memory = prepared(delete(memory).where(is_entry), ("of", "at"))
+        self._add_part = prepared(insert(outbox), ("peer", "number", "more", "data"))
+        self._trim = prepared(delete(outbox).where(is_applied), ("of", "upto"))
+        self._add_event = prepared(insert(events), _EVENT)
+        self._add_alert = prepared(insert(alerts), ("number",))
+        self._put_receipt = put(receipts, 1, "key", "day", "reply")
         self._receipts: dict[str, tuple[str, Reply | None]] = {}  # of this turn
         with connection.begin():
             self.event_number = self.last_event()
 
     def commit(self) -> None:
         if self._receipts:
-            rows = (
-                {"key": digest(key), "day": day, "reply": _encode(reply) if reply else None}
+            self._put_receipt.run(
+                (digest(key), day, _encode(reply) if reply else None)
                 for key, (day, reply) in self._receipts.items()
             )
-            self._many(self._put_receipt, rows)
             self._receipts.clear()
         self.connection.commit()
 
-    def _many(self, statement: Executable, rows: Iterable[dict[str, Any]]) -> None:
-        for chunk in batched(rows, 10_000, strict=False):  # bounds the memory of a big day
-            self.connection.execute(statement, list(chunk))
-
     def put_runs(self, ordered: Iterable[Run]) -> None:
-        rows = (
-            {
-                "id": run.order.id,
-                "stream": run.order.stream,
-                "job": run.order.job,
-                "day": run.order.day,
-                "instance": run.order.instance,
-                "workstation": run.order.workstation,
-                "action": run.order.spec.transfer and run.order.spec.transfer.action,
-                "order_": _encode(run.order),
-                **_progress(run),
-            }
-            for run in ordered
-        )
-        self._many(self._put_run, rows)
+        self._put_run.run(map(_whole, ordered))
 
     def update_runs(self, changed: Iterable[Run]) -> None:
-        self._many(_SET_PROGRESS, ({"run": run.order.id, **_progress(run)} for run in changed))
+        self._set_progress.run((*_progress(run), run.order.id) for run in changed)
 
     def delete_runs(self, run_ids: Collection[str]) -> None:
-        if run_ids:
-            rows = ({"run": run_id} for run_id in run_ids)
-            self._many(delete(runs).where(runs.c.id == bindparam("run")), rows)
+        self._drop_run.run(zip(run_ids))
 
     def save_memory(self, memory: Memory) -> None:
         put, dropped = [], []
         for name, ledger in memory:
             for key in ledger.dirty:
                 if key in ledger:
-                    put.append({"ledger": name, "key": key, "value": _encode(ledger[key])})
+                    put.append((name, key, _encode(ledger[key])))
                 else:
-                    dropped.append({"of": name, "at": key})
+                    dropped.append((name, key))
             ledger.dirty.clear()
-        self._many(self._put_memory, put)
-        self._many(_DROP_MEMORY, dropped)
+        self._put_memory.run(put)
+        self._drop_memory.run(dropped)
 
     def clear_outbox(self, peer: str) -> None:
         self.connection.execute(delete(outbox).where(outbox.c.peer == peer))
 
     def trim_outbox(self, applied: dict[str, int]) -> None:
-        self._many(_TRIM, ({"of": peer, "upto": number} for peer, number in applied.items()))
+        self._trim.run(applied.items())
 
     def add_parts(self, parts: Iterable[tuple[str, int, Part]]) -> None:
-        rows = (
-            {"peer": peer, "number": number, "more": part.more, "data": part.data}
-            for peer, number, part in parts
-        )
-        self._many(_ADD_PART, rows)
+        self._add_part.run((peer, number, part.more, part.data) for peer, number, part in parts)
 
     def add_events(self, new: list[Event], day: str) -> None:
         numbered = list(enumerate(new, self.event_number + 1))
-        rows = (
-            {
-                "number": number,
-                "day": day,
-                "time": event.time,
-                "event": event.event,
-                "workstation": event.workstation,
-                "audit": "user" in event.details,
-                "run": None if event.event == "run.started" else event.details.get("run"),
-                "details": _encode(event.details),
-            }
-            for number, event in numbered
-        )
-        self._many(_ADD_EVENT, rows)
-        raised = ({"number": n} for n, event in numbered if CATALOGUE[event.event] != "info")
-        self._many(_ADD_ALERT, raised)
+        self._add_event.run(_event(number, day, event) for number, event in numbered)
+        self._add_alert.run((n,) for n, event in numbered if CATALOGUE[event.event] != "info")
         self.event_number += len(new)
 
     def acknowledge(self, numbers: Iterable[int], user: str, time: float) -> None:
         statement = update(alerts).where(alerts.c.number == bindparam("alert"))
-        rows = ({"alert": n, "acknowledged_by": user, "acknowledged": time} for n in numbers)
-        self._many(statement, rows)
+        if rows := [{"alert": n, "acknowledged_by": user, "acknowledged": time} for n in numbers]:
+            self.connection.execute(statement, rows)
 
     def put_receipt(self, key: str, day: str, reply: Reply | None) -> None:
         self._receipts[key] = day or FOREVER, reply

@@ -98,5 +98,5 @@ def run_on_own_broker(site, lender):
 def test_the_manual_names_every_command_and_setting():
     manual = (ROOT / "docs/cli.md").read_text()
     assert [name for name in COMMANDS if not re.search(rf"`{name}[ `]", manual)] == []
-    settings = set(Settings.__struct_fields__) - {"database_url"}  # which is refused so far
+    settings = Settings.__struct_fields__
     assert [name for name in settings if f"`{name}`" not in manual] == []

@@ -29,7 +29,7 @@ def test_every_folder_has_a_layer():
 def test_every_dependency_is_pinned():
     pinned = re.findall(r"^([\w-]+)==", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
     wanted = PROJECT["project"]["dependencies"] + PROJECT["dependency-groups"]["dev"]
-    assert {requirement.partition(">=")[0] for requirement in wanted} <= set(pinned)
+    assert {re.match(r"[\w-]+", requirement)[0] for requirement in wanted} <= set(pinned)
 
 
 def test_a_wheel_holds_only_daybreak(tmp_path):
@@ -42,5 +42,6 @@ def test_a_wheel_holds_only_daybreak(tmp_path):
 
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         names = {name for name in wheel.namelist() if ".dist-info/" not in name}
-    files = [*SOURCES, ROOT / "rabbitmq.conf", ROOT / "py.typed"]
+    inside = (file for folder in FOLDERS for file in folder.rglob("*.*") if file.suffix != ".pyc")
+    files = [ROOT / "__init__.py", ROOT / "rabbitmq.conf", ROOT / "py.typed", *inside]
     assert names == {f"daybreak/{file.relative_to(ROOT)}" for file in files}
