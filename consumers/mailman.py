@@ -27,20 +27,21 @@ async def main(home: Home, pulse: Pulse, name: str) -> None:
             post.session.publish(key, delivery.body, durable=True)
         delivery.ack()
 
-    def duties() -> dict[str, int] | None:
-        view = read_site_view(home)
-        return view.duties.mailmen.get(name, {}) if view else None
+    def duties() -> tuple[dict[str, int], bool] | None:
+        """Its queues, and whether another workstation could serve them in its place."""
+        if not (view := read_site_view(home)):
+            return None
+        has_backup = any(each.backup for each in view.domains if each.parent is None)
+        return view.duties.mailmen.get(name, {}), has_backup or not post.identity.master
 
     while True:
-        queues = duties() or {}
+        queues, has_stand_in = known = duties() or ({}, False)
         consumers = [Consumer(queue, relay, _PREFETCH, rank) for queue, rank in queues.items()]
         # The broker hands a silent manager's mail to its backup after three heartbeats at most.
-        session = post.connect(
-            f"mailman {name}", consumers, heartbeat=10 if post.identity.master else 1
-        )
+        session = post.connect(f"mailman {name}", consumers, heartbeat=1 if has_stand_in else 10)
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(each) for each in (session.run(), keep_pulse(pulse, post))]
-            while duties() in (queues, None):
+            while duties() in (known, None):
                 await asyncio.sleep(_DUTIES_SECONDS if queues else 0.1)
             for task in tasks:
                 task.cancel()

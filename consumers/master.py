@@ -6,6 +6,9 @@ from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
+
 from ..broker.amqp import ClosedError
 from ..broker.post import Post
 from ..broker.session import Consumer, Delivery
@@ -20,8 +23,8 @@ from ..schema.errors import RefusedError
 from ..schema.memory import ONLY
 from ..schema.tree import MASTER
 from ..schema.views import SiteView
-from ..store.database import open_store
-from ..store.lease import Lease
+from ..store.database import BACKUPS, REVISION, explain, known_revision, open_store, upgrade
+from ..store.lease import Lease, LeaseLostError, last_epoch
 from ..store.writing import Store
 from .inboxes import Inboxes
 from .loop import Loop
@@ -30,7 +33,7 @@ from .office import Office
 from .provisioning import Provisioner
 from .role import run_role
 from .siteview import duties, site_view
-from .standby import Keeper, stand_by
+from .standby import Keeper, Standby, check_site
 
 _REPAIR_SECONDS = 10.0
 _MEASURE_SECONDS = 10.0
@@ -38,9 +41,11 @@ _FLUSH_SECONDS = 0.2
 
 
 class Master(Loop[MasterNode]):
-    def __init__(self, home: Home, pulse: Pulse, lease: Lease | None) -> None:
-        self._keeper = lease and Keeper(home, lease)
-        post, store = Post(home), Store(lease.writer if lease else open_store(home.master_store))
+    def __init__(
+        self, home: Home, pulse: Pulse, connection: Connection, keeper: Keeper | None
+    ) -> None:
+        self._keeper, lease = keeper, keeper and keeper.lease
+        post, epoch, store = Post(home), last_epoch(connection), Store(connection)
         post.key = _site_key(store, post)
         self._office = office = Office(home, post)
         office.node = node = MasterNode(
@@ -56,8 +61,9 @@ class Master(Loop[MasterNode]):
         memory = node.plan.memory
         memory.seal.put(ONLY, (post.identity.site, post.key.private))
         super().__init__(home, pulse, post, node)
+        node.links.epoch = epoch
         if lease:
-            node.links.epoch = lease.epoch
+            office.took_over = lease.taken_from not in ("", post.workstation)
             self.push(partial(self._took_lease, lease))
         self._provisioner = Provisioner(home, post, memory, self.push)
         office.settled = self._provisioner.is_settled
@@ -100,12 +106,7 @@ class Master(Loop[MasterNode]):
         self._inboxes.send_replies()
 
     def _turn_ended(self) -> None:
-        setup = self.node.plan.setup
-        assert setup
-        if self._keeper and (
-            self._office.giving_way or self.post.workstation not in setup.tree.masters
-        ):
-            self._office.giving_way = False
+        if self._keeper and self._office.giving_way:
             self._loop.call_later(_FLUSH_SECONDS, self._keeper.give_way)
 
     async def _suspend(self) -> None:
@@ -129,7 +130,7 @@ class Master(Loop[MasterNode]):
 
     def _took_lease(self, lease: Lease) -> None:
         before, me = lease.taken_from, self.post.workstation
-        if before in ("", me):
+        if not self._office.took_over:
             self.node.plan.emit("master.active", epoch=lease.epoch)
         else:
             message = f"the master now runs on {me}, in place of {before}"
@@ -193,24 +194,34 @@ class Master(Loop[MasterNode]):
 
 def _site_key(store: Store, post: Post) -> Key:
     """Whichever master is active signs with the key of the home that began the store."""
-    own = post.identity.site
-    site, private = store.memory("seal").seal.get(ONLY, (own, post.key.private))
-    if site != own:
-        raise RefusedError("the database holds another site; give this one a database of its own")
-    return Key(private)
+    check_site(store, post.identity.site)
+    return Key(store.memory("seal").seal.get(ONLY, ("", post.key.private))[1])
 
 
 async def main(home: Home, pulse: Pulse, name: str) -> None:
-    lease = None
-    if url := database_url(home):
-        if home.master_store.exists():
-            raise RefusedError(
-                f"this site's store is {home.master_store}; remove database_url, "
-                "or move the site with `daybreak move-store URL`"
-            )
-        lease = await stand_by(home, pulse, url)
-        home.on_postgresql.touch()
-    await Master(home, pulse, lease).serve()
+    beat = partial(pulse.beat, "starting")
+    if not (url := database_url(home)):
+        await Master(home, pulse, open_store(home.master_store, beat), None).serve()
+        return
+    if home.master_store.exists():
+        raise RefusedError(
+            f"this site's store is {home.master_store}; remove database_url, "
+            "or move the site with `daybreak move-store URL`"
+        )
+    lease = await Standby(home, url).wait(pulse)
+    keeper = Keeper(home, lease)
+    try:
+        if known_revision(lease.writer) != REVISION:
+            upgrade(url, home.path / BACKUPS, beat)
+        with suppress(OSError):  # a full disk
+            home.on_postgresql.touch()
+        await Master(home, pulse, lease.writer, keeper).serve()
+    except* LeaseLostError as errors:
+        keeper.stand_down(errors.exceptions[0])
+    except* DBAPIError as errors:
+        if isinstance(error := errors.exceptions[0], DBAPIError) and error.connection_invalidated:
+            keeper.stand_down(explain(error))
+        raise
 
 
 if __name__ == "__main__":

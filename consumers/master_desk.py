@@ -71,7 +71,8 @@ class MasterDesk(Desk):
                 return self._settle_rejected(call, request)
             case r.Switchover():
                 successor = node.premises.switch_over()
-                return self._done(call, "master.switchover", f"{successor} takes over")
+                self._audit(call, "master.switchover", f"{successor} takes over")
+                return LATER  # the next master answers
             case r.RequestTransfer():
                 return self._node.stager.request(request, signature(call))
             case r.Steer():
@@ -137,11 +138,21 @@ class MasterDesk(Desk):
     def _late_reply(self, call: Call, overdue: bool) -> Reply | None:
         if isinstance(call.request, _CONFIDENTIAL):
             return self._confidential_reply(call)
+        if isinstance(call.request, r.Switchover):
+            return self._switchover_reply()
         if not isinstance(call.request, r.StartNewDay):
             return super()._late_reply(call, overdue)
         day = self._plan.state.day
         done = Done(f"the day is now {day}", day)
         return None if self._node.newday.cycle else Reply.of(done, self._store.event_number)
+
+    def _switchover_reply(self) -> Reply | None:
+        premises, host = self._node.premises, self._plan.host
+        if premises.giving_way:
+            return None
+        if premises.took_over:
+            return Reply.of(Done(f"the master now runs on {host}", self._plan.state.day))
+        return Reply.of(RefusedError(f"the master is still on {host}; see `daybreak status`"))
 
     def _done(self, call: Call, event: str, message: str, **details: str | int) -> Done:
         self._audit(call, event, message, **details)
@@ -158,6 +169,10 @@ class MasterDesk(Desk):
             raise InvalidError(
                 "a backup master needs PostgreSQL; remove `backup` from the root domain, "
                 "or move the site there with `daybreak move-store postgresql://...`"
+            )
+        if plan.host not in tree.masters:
+            raise RefusedError(
+                f"{plan.host} runs the active master; run `daybreak switchover` first"
             )
         first, differences = before.version == 0, install.outcome.differences
         version = before.version + bool(first or differences)

@@ -40,6 +40,7 @@ class MasterNode(Node[MasterEngine]):
     ) -> None:
         """`workstation`, `key` and `timezone` are its home's."""
         engine = MasterEngine(store.memory(), self._order_by_rule)
+        is_restored = engine.plan.setup is not None and not engine.plan.memory.incarnation
         super().__init__(site, store, engine, wall, leads=True)
         self.timezone, self.ticket_office = timezone, ticket_office
         self.premises = premises or Premises()
@@ -56,6 +57,8 @@ class MasterNode(Node[MasterEngine]):
             engine.set_key(workstation, key)
         engine.load(store.runs(runs.c.last_day >= self.plan.state.day))
         self.history.recall_targets(self.plan.graph.targets())
+        if is_restored:
+            engine.renewed()
 
     @property
     def next_turn(self) -> float:

@@ -6,6 +6,8 @@ from ..schema.views import Credentials
 
 class Premises:
     shares_store = False  # another master could take over
+    took_over = False  # from the other one
+    giving_way = False  # to the other one
 
     def is_provisioned(self) -> bool:
         """Whether the broker has the newest users. Raises if it cannot get them."""

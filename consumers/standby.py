@@ -2,10 +2,8 @@
 
 import asyncio
 import os
-import sys
 import threading
 import time
-from collections.abc import Awaitable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -13,20 +11,25 @@ import msgspec
 from loguru import logger
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy.exc import DBAPIError
 
+from ..host.bell import ring
 from ..host.cursors import read_cursors, write_cursor
 from ..host.home import Home, write_private
 from ..host.pulse import Pulse
 from ..host.roster import role_command
 from ..host.settings import load_settings
-from ..schema.errors import UnreachableError
+from ..host.status import read_site_view
+from ..schema.errors import DaybreakError, RefusedError, UnreachableError
+from ..schema.memory import ONLY
+from ..schema.packing import decoder, pack, unpack
 from ..schema.views import Duties, SiteView
-from ..store.database import explain
+from ..store.database import REVISION, explaining, known_revision
 from ..store.lease import Lease
+from ..store.reading import Reader
+from .children import announce
 
-_LOOK_SECONDS = 0.25
-_RENEW_SECONDS = 0.5
+_LOOK_SECONDS = 0.2
+_RENEW_SECONDS = 0.4
 _GIVE_WAY = "DAYBREAK_GIVES_WAY"  # in the environment of a master that has just switched over
 _GIVE_WAY_SECONDS = 10.0
 
@@ -39,80 +42,134 @@ class News(Struct):
     cursors: dict[str, int]
 
 
-async def stand_by(home: Home, pulse: Pulse, url: str) -> Lease:
-    workstation, patience = home.identity().workstation, load_settings(home).takeover_seconds
-    compete_at = time.monotonic() + (_GIVE_WAY_SECONDS if os.environ.pop(_GIVE_WAY, "") else 0)
-    lease: Lease | None = None
-    known, trouble, is_named = b"", "", home.identity().backup is None
-    while True:
-        try:
-            lease = lease or await _meanwhile(pulse, asyncio.to_thread(Lease, url, workstation))
-            sight = lease.look()
-            if sight.holder != workstation:
-                compete_at = 0.0
-            if sight.news and sight.news != known:
-                news = msgspec.msgpack.decode(known := sight.news, type=News)
-                is_named = workstation in news.duties  # a backup may have been taken off the job
-                _follow(home, workstation, news)
-            if (
-                is_named
-                and time.monotonic() >= compete_at
-                and lease.take(depose=sight.silent_seconds > patience)
-            ):
+_news = decoder(News)
+
+
+def check_site(store: Reader, site: str) -> None:
+    if store.memory("seal").seal.get(ONLY, (site,))[0] != site:
+        raise RefusedError("the store holds another site; give this one a database of its own")
+
+
+class Standby:
+    def __init__(self, home: Home, url: str) -> None:
+        self._home, self._url, self._identity = home, url, home.identity()
+        self._patience = load_settings(home).takeover_seconds
+        gives_way = bool(os.environ.pop(_GIVE_WAY, ""))
+        self._compete_at = time.monotonic() + _GIVE_WAY_SECONDS * gives_way
+        self._lease: Lease | None = None
+        self._news, self._trouble = b"", ""
+
+    async def wait(self, pulse: Pulse) -> Lease:
+        if (view := read_site_view(self._home)) and view.active:
+            self._show(view)
+        while True:
+            # In a thread: waiting for a server that stands still is not being frozen.
+            attempt = asyncio.ensure_future(asyncio.to_thread(self._attempt))
+            while not (await asyncio.wait([attempt], timeout=1))[0]:
+                pulse.beat("starting")
+            if lease := attempt.result():
                 return lease
-            pulse.beat("standby" if known else "starting")
-        except (DBAPIError, UnreachableError) as error:
-            if lease:
-                lease.close()
-            lease, cause = None, str(explain(error) if isinstance(error, DBAPIError) else error)
-            if cause != trouble:
-                logger.warning("{}", trouble := cause)
-            pulse.beat("starting")
-        await asyncio.sleep(_LOOK_SECONDS)
+            pulse.beat("standby" if self._news else "starting")
+            await asyncio.sleep(_LOOK_SECONDS)
 
+    def _attempt(self) -> Lease | None:
+        try:
+            with explaining():
+                self._lease = self._lease or self._connect()
+                return self._lease if self._compete(self._lease) else None
+        except UnreachableError as error:
+            if self._lease:
+                self._lease.close()
+            if str(error) != self._trouble:
+                logger.warning("{}", error)
+            self._lease, self._news, self._trouble = None, b"", str(error)
+            return None
 
-async def _meanwhile[T](pulse: Pulse, work: Awaitable[T]) -> T:
-    task = asyncio.ensure_future(work)
-    while not (await asyncio.wait([task], timeout=1))[0]:
-        pulse.beat("starting")
-    return task.result()
+    def _connect(self) -> Lease:
+        lease = Lease(self._url, self._identity.workstation)
+        with lease.writer.begin():
+            check_site(Reader(lease.writer), self._identity.site)
+        self._trouble = ""
+        return lease
 
+    def _compete(self, lease: Lease) -> bool:
+        sight = lease.look()
+        if sight.holder != self._identity.workstation:
+            self._compete_at = 0.0
+        if sight.news != self._news:
+            self._follow(sight.news)
+        is_vacant = not sight.is_held or sight.silent_seconds > self._patience
+        is_due = time.monotonic() >= self._compete_at
+        return is_vacant and is_due and self._may_lead(lease) and lease.take(self._patience)
 
-def _follow(home: Home, workstation: str, news: News) -> None:
-    view = replace(news.view, active=False, duties=news.duties.get(workstation, Duties()))
-    with suppress(OSError):
-        write_private(home.site_view, msgspec.json.encode(view), durable=False)
-        for name, number in news.cursors.items() - read_cursors(home).items():
-            write_cursor(home, name, number)
+    def _may_lead(self, lease: Lease) -> bool:
+        """A backup may have been taken off the job, and never begins a store."""
+        if known_revision(lease.writer) != REVISION or not self._identity.backup:
+            return True
+        with lease.writer.begin():
+            setup = Reader(lease.writer).memory("setup").setup.get(ONLY)
+        return setup is not None and self._identity.workstation in setup.tree.masters
+
+    def _follow(self, packed: bytes) -> None:
+        self._news = packed
+        with suppress(OSError, msgspec.DecodeError):  # a full disk; another version's news
+            news = unpack(packed, _news)
+            duties = news.duties.get(self._identity.workstation, Duties())
+            self._show(replace(news.view, duties=duties))
+            for name, number in news.cursors.items() - read_cursors(self._home).items():
+                write_cursor(self._home, name, number)
+        ring(self._home.log_bell)
+
+    def _show(self, view: SiteView) -> None:
+        with suppress(OSError):
+            text = msgspec.json.encode(replace(view, active=False))
+            write_private(self._home.site_view, text, durable=False)
 
 
 class Keeper:
-    """Renews the lease from a thread, and ends the process as soon as it is lost."""
+    """Renews the lease from a thread, and stands the master down as soon as it is lost."""
 
     def __init__(self, home: Home, lease: Lease) -> None:
-        self._home, self._lease = home, lease
+        self._home, self.lease = home, lease
+        self._patience = load_settings(home).takeover_seconds
+        self._leaving = threading.Lock()
         self.news: tuple[SiteView, dict[str, Duties]] | None = None
-        threading.Thread(target=self._keep, daemon=True).start()
+        for work in (self._renew, self._guard):
+            threading.Thread(target=work, daemon=True).start()
 
     def give_way(self) -> NoReturn:
-        """Become a standby under the same pid, so that the supervisor sees no failure."""
-        command = role_command(self._home, "master")
-        os.execve(command[0], command, os.environ | {_GIVE_WAY: "1"})
+        self._leaving.acquire()
+        self._start_again({_GIVE_WAY: "1"})
 
-    def _keep(self) -> None:
-        told, why = b"", "another master has taken over"
+    def stand_down(self, why: object) -> NoReturn:
+        self._leaving.acquire()
+        announce(self._home, "master.stood_down", message=f"the master stood down: {why}")
+        self._start_again({})
+
+    def _start_again(self, environment: dict[str, str]) -> NoReturn:
+        """As a standby under the same pid: this is no failure, so no back-off should delay it."""
+        command = role_command(self._home, "master")
+        try:
+            os.execve(command[0], command, os.environ | environment)
+        finally:
+            os._exit(1)
+
+    def _renew(self) -> None:
+        told = None
         try:
             while True:
-                news = self.news and msgspec.msgpack.encode(
-                    News(*self.news, read_cursors(self._home))
-                )
-                if not self._lease.renew(news if news != told else None):
-                    break
-                told = news or b""
+                news = self.news and pack(News(*self.news, read_cursors(self._home)))
+                with explaining():
+                    self.lease.renew(news if news != told else None)
+                told = news
                 time.sleep(_RENEW_SECONDS)
-        except DBAPIError as error:
-            why = str(explain(error))
-        finally:
-            logger.warning("{}", why)
-            print(why, file=sys.stderr, flush=True)
-            os._exit(1)
+        except Exception as error:
+            self.stand_down(error if isinstance(error, DaybreakError) else repr(error))
+
+    def _guard(self) -> None:
+        """One that is cut off from the store cannot hear that it has been deposed."""
+        while True:
+            left = self.lease.renewed_at + self._patience - time.monotonic()
+            if left <= 0 and self.news and len(self.news[1]) > 1:
+                self.stand_down(f"it has not renewed its lease for {self._patience:g} s")
+            time.sleep(left if left > 0 else _RENEW_SECONDS)

@@ -3,32 +3,33 @@
 import os
 import subprocess
 import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, NullPool, create_engine, event, inspect, make_url, text
+from sqlalchemy import URL, Connection, NullPool, create_engine, event, inspect, text
 from sqlalchemy.exc import DBAPIError
 
 from ..schema.errors import DaybreakError, RefusedError, UnreachableError
+from . import postgresql
 
 REVISION = "0001"
+BACKUPS = "backups"  # the folder in a home
 _BUSY_SECONDS = 30
 _MIGRATING = 0x6462_0001  # an advisory lock
-# A server that has fallen silent must show as an error within seconds.
-_NETWORK = {
-    "connect_timeout": 5,
-    "keepalives_idle": 2,
-    "keepalives_interval": 1,
-    "keepalives_count": 5,
-    "tcp_user_timeout": 8000,
-}
+_REFUSALS = ("authentication", "password", "does not exist", "pg_hba", "denied", "no schema")
 
 type Place = Path | str  # a SQLite file, or a PostgreSQL URL
 
 
-def connect(place: Place | None, *, writer: bool) -> Connection:
+def connect(place: Place | None, *, writer: bool, name: str = "daybreak") -> Connection:
     """With no place the store lives in memory, for simulations."""
-    return _postgresql(place, writer) if isinstance(place, str) else _sqlite(place, writer)
+    if not isinstance(place, str):
+        return _sqlite(place, writer)
+    with explaining():
+        return postgresql.connect(place, writer=writer, name=name)
 
 
 def _sqlite(path: Path | None, writer: bool) -> Connection:
@@ -56,37 +57,26 @@ def _sqlite(path: Path | None, writer: bool) -> Connection:
     return engine.connect()
 
 
-def _postgresql(url: str, writer: bool) -> Connection:
-    parsed = make_url(url).set(drivername="postgresql+psycopg")
-    defaults = {**_NETWORK, "application_name": "daybreak"}
-    engine = create_engine(
-        parsed,
-        poolclass=NullPool,
-        connect_args={name: value for name, value in defaults.items() if name not in parsed.query},
-        hide_parameters=True,
-        # One answer sees one state.
-        isolation_level="READ COMMITTED" if writer else "REPEATABLE READ",
-        execution_options={"postgresql_readonly": not writer},
-    )
-    try:
-        connection = engine.connect()
-    except DBAPIError as error:
-        raise explain(error) from None
-    if writer and connection.scalar(text("SHOW synchronous_commit")) == "off":
-        connection.execute(text("SET synchronous_commit = on"))  # or a crash would lose commits
-    connection.commit()
-    return connection
-
-
 def explain(error: DBAPIError) -> DaybreakError:
     """Only the first line of what the server said, since the rest may quote values."""
     cause = str(error.orig).strip().partition("\n")[0]
-    if any(words in cause for words in ("authentication", "does not exist", "pg_hba", "denied")):
+    if hasattr(error.orig, "sqlite_errorname"):
+        return RefusedError(f"the store cannot be used: {cause}")
+    if any(words in cause for words in _REFUSALS):
         return RefusedError(f"the database refuses: {cause}; check DAYBREAK_DATABASE_URL")
     return UnreachableError(f"the store does not answer: {cause}")
 
 
+@contextmanager
+def explaining() -> Iterator[None]:
+    try:
+        yield
+    except DBAPIError as error:
+        raise explain(error) from None
+
+
 def revision_of(connection: Connection) -> str | None:
+    """None for an empty store."""
     with connection.begin():
         if not inspect(connection).has_table("alembic_version"):
             return None
@@ -94,22 +84,35 @@ def revision_of(connection: Connection) -> str | None:
         return found
 
 
-def open_store(place: Place) -> Connection:
-    """A writer's connection, to a store that is up to date."""
-    connection = connect(place, writer=True)
+def known_revision(connection: Connection) -> str | None:
     found = revision_of(connection)
     if found and found > REVISION:
-        name = place if isinstance(place, Path) else "the database"
+        name = connection.engine.url.database or "the database"
         raise RefusedError(f"{name} was written by a newer daybreak; upgrade this one to open it")
-    if found != REVISION:
-        # In a process of its own, so that the node does not carry Alembic for the rest of its life.
-        # The place goes by standard input, since a URL may hold a password.
-        command = [sys.executable, "-P", "-m", f"{__package__}.upgrading"]
-        done = subprocess.run(command, input=os.fsencode(place), capture_output=True)
-        if failure := done.returncode:
-            cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise RefusedError(cause or f"the store's upgrade ended with code {failure}")
+    return found
+
+
+def open_store(place: Place, beat: Callable[[], object] = lambda: None) -> Connection:
+    """A writer's connection, to a store that is up to date."""
+    connection = connect(place, writer=True)
+    if known_revision(connection) != REVISION:
+        upgrade(place, place.parent / BACKUPS if isinstance(place, Path) else None, beat)
     return connection
+
+
+def upgrade(place: Place, backups: Path | None, beat: Callable[[], object] = lambda: None) -> None:
+    """`beat` is called each second. Without a folder for its backup, a store must be empty."""
+    # In a process of its own, so that the node does not carry Alembic for the rest of its life.
+    # The place goes by standard input, since a URL may hold a password.
+    command = [sys.executable, "-P", "-m", f"{__package__}.upgrading", str(backups or "")]
+    with ThreadPoolExecutor(1) as pool:
+        work = pool.submit(subprocess.run, command, input=os.fsencode(place), capture_output=True)
+        while not wait([work], timeout=1).done:
+            beat()
+    done = work.result()
+    if failure := done.returncode:
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise RefusedError(cause or f"the store's upgrade ended with code {failure}")
 
 
 def open_reader(place: Place) -> Connection | None:
@@ -117,13 +120,14 @@ def open_reader(place: Place) -> Connection | None:
     if isinstance(place, Path) and not (place.exists() and place.stat().st_size):
         return None
     connection = connect(place, writer=False)
-    if revision_of(connection) == REVISION:
-        return connection
+    with explaining():
+        if revision_of(connection) == REVISION:
+            return connection
     connection.close()
     return None
 
 
-def migrate(connection: Connection) -> None:
+def migrate(connection: Connection, revision: str = "head") -> None:
     from alembic import command, config
 
     settings = config.Config(attributes={"connection": connection})
@@ -132,4 +136,4 @@ def migrate(connection: Connection) -> None:
     with connection.begin():
         if connection.dialect.name == "postgresql":  # two masters may start at once
             connection.execute(text(f"SELECT pg_advisory_xact_lock({_MIGRATING})"))
-        command.upgrade(settings, "head")
+        command.upgrade(settings, revision)

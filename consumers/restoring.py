@@ -1,0 +1,264 @@
+"""Backing a home up, restoring it, and moving its store between SQLite and PostgreSQL."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+from sqlalchemy import Connection, delete
+
+from ..host.cursors import read_cursors
+from ..host.home import Home, Identity, sync_folder, write_private
+from ..host.settings import database_url, load_settings, with_setting
+from ..host.status import log_position
+from ..schema.errors import DaybreakError, InvalidError, RefusedError
+from ..schema.events import Detail, Event
+from ..schema.memory import ONLY
+from ..store import tables
+from ..store.backups import keep_backup, opened_backup, write_backup
+from ..store.copying import copy_rows
+from ..store.database import (
+    BACKUPS,
+    REVISION,
+    Place,
+    connect,
+    explaining,
+    known_revision,
+    migrate,
+    upgrade,
+)
+from ..store.lease import Lease
+from ..store.reading import Reader
+from ..store.writing import Store
+from . import lifecycle
+from .reader import leading_store
+from .standby import check_site
+
+type Details = dict[str, Detail]  # who, and why
+
+_KEPT = re.compile(r"(key|token|(secrets|cursors)/\w[\w.@ -]*|\w[\w.-]*\.(json|toml|pem|key|crt))")
+
+
+def back_up(home: Home, path: Path) -> None:
+    place = leading_store(home)
+    if isinstance(place, Path) and not place.exists():
+        raise RefusedError(f"{home.path} has no store yet; there is nothing to back up")
+    found = (each for it in (home.path, home.secrets, home.cursors) for each in it.glob("*"))
+    names = (str(each.relative_to(home.path)) for each in found if each.is_file())
+    files = {name: (home.path / name).read_bytes() for name in names if _KEPT.fullmatch(name)}
+    write_backup(place, path, files)
+
+
+def restore(home: Home, path: Path, confirm: Callable[[str], None], by: Details) -> Path | None:
+    """Leaves the home stopped. Returns where the store that it replaced is kept."""
+    lifecycle.create(home)
+    with explaining(), opened_backup(path, home.path) as (copy, files), ExitStack() as undo:
+        is_new = not home.identity_file.exists()
+        theirs = files.pop(home.identity_file.name, None)
+        if is_new and not theirs:
+            raise RefusedError(f"{path} holds only a store; restore it in the home that made it")
+        made_by = msgspec.json.decode(theirs, type=Identity) if theirs else home.identity()
+        identity = made_by if is_new else home.identity()
+        _check_fit(path, copy, made_by, identity)
+        if is_new:  # its settings say where the store goes
+            _add_files(home, files, undo)
+        place = _place(home, identity)
+        _check_backup_master(copy, place)
+        with _target(home, identity, place) as replace_with:
+            if not is_new or isinstance(place, str):
+                confirm(f"Stop {identity.workstation}, and replace its store with {path}?")
+            with lifecycle.stopped(home):
+                kept = replace_with(copy, lambda last: _renew(home, identity, copy, last, by))
+                if made_by.workstation == identity.workstation and not is_new:
+                    secrets = {k: v for k, v in files.items() if k.startswith("secrets/")}
+                    _add_files(home, secrets, undo)
+                if is_new and theirs:
+                    if token := files.get(home.token.name):
+                        write_private(home.token, token)
+                    write_private(home.identity_file, theirs)
+        undo.pop_all()
+        return kept
+
+
+def move_store(home: Home, url: str | None, confirm: Callable[[str], None]) -> Path:
+    """To PostgreSQL, or without a URL to SQLite. Returns where a backup of it is kept."""
+    identity = home.identity()
+    if not identity.master or identity.backup:
+        raise RefusedError("give this command in the home of the root's manager")
+    # The file comes first, so that a move that was interrupted can be given again.
+    source = home.master_store if home.master_store.exists() else database_url(home)
+    place = url or home.master_store
+    if source in (None, place):
+        raise RefusedError("the store is there already" if source else "there is no store yet")
+    assert source
+    settings = with_setting(home, "database_url", url)
+    with explaining(), ExitStack() as stack:
+        lease = (
+            stack.enter_context(_sole_lease(source, identity)) if isinstance(source, str) else None
+        )
+        with connect(source, writer=False) as connection:
+            if known_revision(connection) != REVISION:
+                raise RefusedError("the store is an older daybreak's; run `daybreak up` once first")
+            _check_backup_master(connection, place)
+        replace_with = stack.enter_context(_target(home, identity, place))
+        confirm(f"Stop {identity.workstation}, and move its store?")
+        stack.enter_context(lifecycle.stopped(home))
+        if lease:
+            _take(lease)
+        kept = keep_backup(source, home.path / BACKUPS, "before-move")
+        if not url:
+            home.on_postgresql.unlink(missing_ok=True)
+        with connect(source, writer=False) as connection:
+            replace_with(connection, lambda last: None)
+        write_private(home.settings, settings)
+        if url:
+            _remove_sqlite(home.master_store)
+        sync_folder(home.path)
+        return kept
+
+
+def _check_fit(path: Path, copy: Connection, made_by: Identity, identity: Identity) -> None:
+    with copy.begin():
+        seal = Reader(copy).memory("seal").seal.get(ONLY)
+    if (seal[0] if seal else made_by.site) != identity.site:
+        raise RefusedError(f"{path} is a backup of another site; name a new folder with --home")
+    if bool(seal) != identity.master or not (seal or made_by.workstation == identity.workstation):
+        raise RefusedError(f"{path} is another workstation's backup; restore it in its own home")
+
+
+def _check_backup_master(store: Connection, place: Place) -> None:
+    with store.begin():
+        memory = Reader(store).memory("setup", "seal")
+    if isinstance(place, Path) and memory.seal and memory.setup[ONLY].tree.masters[1:]:
+        raise InvalidError(
+            "this site has a backup master, which needs PostgreSQL; name a database, "
+            "or first apply definitions with no `backup` in the root domain"
+        )
+
+
+def _place(home: Home, identity: Identity) -> Place:
+    if home.identity_file.exists():
+        return leading_store(home)
+    if not identity.master:
+        return home.agent_store
+    from_ticket = identity.backup and identity.backup.database_url
+    return load_settings(home).database_url or from_ticket or home.master_store
+
+
+def _add_files(home: Home, files: dict[str, bytes], undo: ExitStack) -> None:
+    """What the home has already stays."""
+    for name, data in files.items():
+        if _KEPT.fullmatch(name) and not (path := home.path / name).exists():
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            write_private(path, data)
+            undo.callback(path.unlink)
+
+
+def _renew(home: Home, identity: Identity, copy: Connection, last: int, by: Details) -> None:
+    """Make it a new incarnation, which starts nothing until it has compared with its peers."""
+    store = Store(copy)
+    memory = store.memory("state", "incarnation", "links")
+    for ledger in (memory.incarnation, memory.links):
+        for key in list(ledger):
+            ledger.drop(key)
+    if state := memory.state.get(ONLY):
+        state.reconciled = False
+        memory.state.put(ONLY, state)
+    store.save_memory(memory)
+    copy.execute(delete(tables.outbox))
+    # Numbers are never used again, or the readers of events would pass over the new ones.
+    read = (log_position(home)[0], *read_cursors(home).values())
+    store.event_number = max(store.event_number, last, *read)
+    details = by | {"message": "the store was restored from a backup; what came later is not in it"}
+    restored = Event(time.time(), "store.restored", identity.workstation, details)
+    store.add_events([restored], state.day if state else "")
+    store.commit()
+
+
+# It takes the new rows, and a step before it copies them that is told the last event's number.
+type Replace = Callable[[Connection, Callable[[int], None]], Path | None]
+
+
+@contextmanager
+def _target(home: Home, identity: Identity, place: Place) -> Iterator[Replace]:
+    """Refuses at once what it can, while the home still runs."""
+    folder = home.path / BACKUPS
+
+    def in_sqlite(source: Connection, prepare: Callable[[int], None]) -> Path | None:
+        assert isinstance(place, Path)
+        kept, last = _set_aside(place, folder) if place.exists() else (None, 0)
+        prepare(last)
+        _remove_sqlite(draft := place.with_suffix(".new"))
+        with connect(draft, writer=True) as target:
+            migrate(target)
+            with source.begin(), target.begin():
+                copy_rows(source, target, tables.metadata.sorted_tables)
+        _remove_sqlite(place, only_journals=True)
+        draft.replace(place)
+        sync_folder(home.path)
+        return kept
+
+    def in_postgresql(source: Connection, prepare: Callable[[int], None]) -> Path | None:
+        assert isinstance(place, str)
+        _take(lease)
+        if known_revision(target := lease.writer) != REVISION:
+            upgrade(place, folder)
+        with target.begin():
+            last = Reader(target).last_event()
+        kept = keep_backup(place, folder, "replaced") if last else None
+        prepare(last)
+        with source.begin(), target.begin():
+            rest = [each for each in tables.metadata.sorted_tables if each is not tables.lease]
+            copy_rows(source, target, rest)
+        home.on_postgresql.touch()
+        if home.master_store.exists() and source.engine.url.database != str(home.master_store):
+            _set_aside(home.master_store, folder)
+            _remove_sqlite(home.master_store)
+        return kept
+
+    if isinstance(place, Path):
+        yield in_sqlite
+    else:
+        with _sole_lease(place, identity) as lease:
+            yield in_postgresql
+
+
+@contextmanager
+def _sole_lease(url: str, identity: Identity) -> Iterator[Lease]:
+    with closing(Lease(url, identity.workstation)) as lease:
+        with lease.writer.begin():
+            check_site(Reader(lease.writer), identity.site)
+        if others := lease.masters() - {identity.workstation}:
+            raise RefusedError(f"a master runs on {min(others)}; run `daybreak down` there first")
+        yield lease
+
+
+def _take(lease: Lease) -> None:
+    deadline = time.monotonic() + 2  # for the server to notice that this home's master has gone
+    while not lease.take(patience=60):
+        if time.monotonic() > deadline:
+            raise RefusedError(
+                f"a master on {lease.look().holder} is using that database; stop it first, "
+                "or name another database"
+            )
+        time.sleep(0.05)
+
+
+def _set_aside(store: Path, folder: Path) -> tuple[Path, int]:
+    """Where it is kept, and its last event's number."""
+    with suppress(DaybreakError), explaining():
+        kept = keep_backup(store, folder, "replaced")
+        with connect(store, writer=False) as connection:
+            return kept, Reader(connection).last_event()
+    # It is damaged or a newer daybreak's, which may be why it is being replaced.
+    (kept := folder / f"{store.stem}-unreadable-{time.time_ns()}").mkdir(mode=0o700, parents=True)
+    for each in store.parent.glob(f"{store.name}*"):
+        each.copy_into(kept)
+    return kept, 0
+
+
+def _remove_sqlite(path: Path, *, only_journals: bool = False) -> None:
+    for suffix in ("", "-wal", "-shm")[only_journals:]:
+        path.with_name(path.name + suffix).unlink(missing_ok=True)

@@ -1,0 +1,139 @@
+"""Backups while running, restores that rerun nothing, and moves between the two engines."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+from postgres import Postgres
+from relay import Network
+from sites import Station, eventually, new_day_in
+
+from daybreak.host.roster import end_processes
+from daybreak.host.secrets import read_secret, set_secret
+from daybreak.schema.requests import OrderStream
+from daybreak.schema.views import Ordered
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def network(tmp_path_factory):
+    with Network(tmp_path_factory.mktemp("backup")) as network:
+        main = network.main
+        gate = f'until [ -e "{main.folder}/gate-$GATE" ]; do sleep 0.02; done'
+        jobs = {
+            "first": {"run": f"{main.mark}; {gate}", "workstation": "lon1"},
+            "second": {"run": main.mark, "after": ["first"]},
+            "third": {"run": main.mark, "after": ["second"], "pool": "etl"},
+        }
+        network.definitions = {
+            "site": new_day_in() | {"services": 1},
+            "domains": {"hq": {"manager": "main"}},
+            "workstations": {"main": {"domain": "hq"}, "lon1": {"domain": "hq", "pools": ["etl"]}},
+            "streams": {"chain": {"schedule": "manual", "vars": {"GATE": ""}, "jobs": jobs}},
+        }
+        main.up(network.definitions)
+        network.join("lon1")
+        yield network
+
+
+def order(network, gate):
+    request = OrderStream(target="chain", vars={"GATE": gate})
+    chain = network.main.client.post("order", request, Ordered)
+    network.await_marks(chain.runs[0])
+    return chain
+
+
+def finish(network, chain, gate):
+    network.main.open_gate(gate)
+    network.main.await_state(chain.pattern, "ok")
+
+
+def go_back_in_time(network, name):
+    """Back up in the middle of a chain, finish it and begin another, and then restore."""
+    main, backup = network.main, network.folder / f"{name}.backup"
+    before = order(network, f"before-{name}")
+    main.cli("backup", backup)
+    finish(network, before, f"before-{name}")
+    after, restores = order(network, f"after-{name}"), len(main.events("store.restored"))
+    replaced = main.json("restore", backup, "--yes", "--reason", name)["replaced"]
+    assert (main.home.path / replaced).is_file()
+    main.up()
+    finish(network, after, f"after-{name}")
+    main.await_state(before.pattern, "ok")
+    assert [main.marks()[run] for run in (*before.runs, *after.runs)] == [1] * 6
+    assert main.await_event("store.restored", restores + 1)["reason"] == name
+    numbers = [it["seq"] for it in main.events()]
+    assert numbers == sorted(set(numbers))
+
+
+def test_a_backup_master_on_sqlite_is_refused_with_the_fix(network):
+    paired = network.definitions | {"domains": {"hq": {"manager": "main", "backup": "lon1"}}}
+    assert "daybreak move-store" in network.main.apply(paired, code=2).stderr
+
+
+def test_a_restored_sqlite_store_reruns_nothing(network):
+    go_back_in_time(network, "sqlite")
+
+
+def test_a_restore_that_is_refused_leaves_the_site_running(network):
+    main, good = network.main, network.folder / "sqlite.backup"
+    (cut := network.folder / "cut.backup").write_bytes(good.read_bytes()[:20_000])
+    shutil.copy(good, newer := network.folder / "newer.backup")
+    with closing(sqlite3.connect(newer)) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = '9999'")
+    assert "is damaged" in main.cli("restore", cut, "--yes", code=2).stderr
+    assert "no backup" in main.cli("restore", main.folder / "site.yaml", "--yes", code=2).stderr
+    assert "newer daybreak" in main.cli("restore", newer, "--yes", code=1).stderr
+    assert "--yes" in main.cli("restore", good, code=2).stderr
+    assert "another workstation's" in network["lon1"].cli("restore", good, "--yes", code=1).stderr
+    assert main.pid("master")
+    assert network["lon1"].pid("agent")
+
+
+def test_a_site_moves_to_postgresql_is_restored_there_and_moves_back(network, postgres):
+    main, url = network.main, postgres.database()
+    main.home.settings.write_text("# ours\nlog_files = 5\n")
+    chain = order(network, "move")
+    assert "does not exist" in main.cli("move-store", f"{url}x", "--yes", code=1).stderr
+    main.cli("move-store", url, "--yes")
+    assert not main.home.master_store.exists()
+    main.up()
+    finish(network, chain, "move")
+    go_back_in_time(network, "postgresql")
+
+    # A drill on another machine must not replace the store that is in use.
+    drill = Station(network.folder, "drill")
+    refusal = drill.cli("restore", network.folder / "postgresql.backup", "--yes", code=1)
+    assert "is using that database" in refusal.stderr
+    assert not drill.home.key.exists()
+
+    chain, reconciled = order(network, "back"), len(main.events("link.reconciled"))
+    main.cli("move-store", "sqlite", "--yes")
+    assert main.home.settings.read_text() == "# ours\nlog_files = 5\n"
+    main.up()
+    finish(network, chain, "back")
+    assert len(main.events("link.reconciled")) == reconciled
+
+
+def test_a_lost_machine_comes_back_from_its_backup_alone(network):
+    main, backup = network.main, network.folder / "whole.backup"
+    set_secret(main.home, "DB_PASSWORD", b"s3cret")
+    chain = order(network, "lost")
+    main.cli("backup", backup)
+    finish(network, chain, "lost")
+    end_processes(main.home, gently=False)
+    shutil.rmtree(main.home.path)
+    main.cli("restore", backup)
+    main.up()
+    network.await_links("up", "lon1")
+    assert read_secret(main.home, "DB_PASSWORD") == b"s3cret"
+    # What ran on the lost machine cannot be known, so it waits for an operator.
+    known = ["ok", "held", "ok"]
+    eventually(lambda: [it.state for it in main.runs(chain.pattern).values()] == known)
+    assert set(main.marks().values()) == {1}

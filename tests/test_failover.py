@@ -1,0 +1,204 @@
+"""Two masters on PostgreSQL: one is active, and the other takes over with no operator."""
+
+import os
+import signal
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+from postgres import Postgres, through
+from relay import Cable, Network
+from sites import days_after, eventually, new_day_in
+from traps import with_traps
+
+from daybreak.consumers import lifecycle
+from daybreak.consumers.newday import STEPS
+from daybreak.host.roster import role_command
+from daybreak.host.status import read_site_view
+from daybreak.schema.requests import OrderStream
+from daybreak.schema.views import Ordered
+
+
+class Pair(Network):
+    def __init__(self, folder, postgres):
+        super().__init__(folder, with_traps(folder))
+        self.postgres, url = postgres, postgres.database()
+        for name in ("main", "main2"):
+            self.cables[f"{name} store"] = cable = Cable()
+            self[name].env = self.env | {"DAYBREAK_DATABASE_URL": through(cable, url)}
+        mark = self.main.mark
+        gate = f'until [ -e "{folder}/gate-$GATE" ]; do sleep 0.02; done'
+        chain = {
+            "first": {"run": f"{mark}; {gate}"},
+            # Only an active master can grant these.
+            "second": {"run": mark, "after": ["first"], "needs": {"db": 1}, "workstation": "main2"},
+            "third": {"run": mark, "after": ["second"], "needs": {"db": 1}},
+        }
+        self.definitions = {
+            "site": new_day_in() | {"services": 1},
+            "domains": {"hq": {"manager": "main", "backup": "main2"}},
+            "workstations": {"main": {"domain": "hq"}, "main2": {"domain": "hq"}},
+            "resources": {"db": 1},
+            "streams": {
+                "chain": {"schedule": "manual", "vars": {"GATE": ""}, "jobs": chain},
+                "daily": {"schedule": "daily", "jobs": {"job": {"run": mark}}},
+            },
+        }
+
+    def state(self, station):
+        own = (it for it in station.status.processes if it.workstation == station.name)
+        return next(it.state for it in own if it.role == "master")
+
+    def roles(self, state="running"):
+        """The active master's station and the standby's, once that is settled."""
+
+        def settled():
+            found = {self.state(it): it for it in self.stations.values()}
+            return found.keys() == {state, "standby"} and (found[state], found["standby"])
+
+        return eventually(settled)
+
+    @contextmanager
+    def chain(self, gate):
+        """A chain that has begun before the block, and whose jobs run once each after it."""
+        ordered = self.main.client.post(
+            "order", OrderStream(target="chain", vars={"GATE": gate}), Ordered
+        )
+        self.await_marks(ordered.runs[0])
+        yield ordered
+        self.main.open_gate(gate)
+        for station in self.stations.values():
+            station.await_state(ordered.pattern, "ok")
+        marks = self.main.marks()
+        assert [(run, marks[run]) for run in marks if run in ordered.runs] == [
+            (run, 1) for run in ordered.runs
+        ]
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    with Postgres() as postgres, Pair(tmp_path_factory.mktemp("pair"), postgres) as pair:
+        pair.main.up(pair.definitions, "--run-missed")
+        pair.join("main2")
+        yield pair
+
+
+@contextmanager
+def frozen(*pids):
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
+
+
+def await_takeover(standby):
+    eventually(lambda: read_site_view(standby.home).active)
+
+
+def test_the_backup_takes_over_from_a_dead_master(pair):
+    active, standby = pair.roles()
+    with pair.chain("dead") as chain, frozen(active.pid("supervisor")):
+        os.kill(active.pid("master"), signal.SIGKILL)
+        active.open_gate("dead")
+        active.await_state(chain.pattern, "ok")  # its gateway has found the other master
+    assert pair.roles() == (standby, active)
+    for station in (active, standby):
+        station.await_event("master.took_over", workstation=standby.name)
+
+
+def test_a_frozen_master_that_wakes_can_neither_write_nor_command(pair):
+    active, standby = pair.roles()
+    pid, taken = active.pid("master"), len(standby.events("master.took_over"))
+    with pair.chain("frozen") as chain, frozen(active.pid("supervisor"), pid):
+        # It is handed this request for the resource, and finds it when it wakes.
+        active.open_gate("frozen")
+        standby.await_state(chain.pattern, "ok")
+    assert pair.roles() == (standby, active)
+    standby.await_event("master.stood_down", workstation=active.name)
+    assert active.pid("master") == pid
+    assert len(standby.events("master.took_over")) == taken + 1
+
+
+def test_a_master_cut_off_from_the_store_stands_down(pair):
+    active, standby = pair.roles()
+    with pair.chain("cut") as chain:
+        pair.cables[f"{active.name} store"].black_hole()
+        active.open_gate("cut")
+        standby.await_state(chain.pattern, "ok")
+        eventually(lambda: pair.state(active) == "starting")
+        pair.mend()
+    assert pair.roles() == (standby, active)
+
+
+def test_new_day_happens_once_when_each_master_dies_in_its_middle(pair):
+    day = days_after(pair.main.day)
+    pauses = [pair.folder / f"pause-{step}" for step in ("date_changed", "ordered")]
+    for pause in pauses:
+        pause.touch()
+    with subprocess.Popen(pair.main.command("newday", "--yes")) as command:
+        for pause in pauses:
+            eventually(pause.with_name(pause.name.replace("pause", "paused")).exists)
+            active, standby = pair.roles("suspended")
+            os.kill(active.pid("master"), signal.SIGKILL)
+            await_takeover(standby)
+            pause.unlink()
+    assert command.returncode == 0
+    for station in pair.stations.values():
+        station.await_event("newday.resumed", day=day)
+        steps = [it for it in station.events(day=day) if it["event"].startswith("newday.")]
+        assert [it["event"] for it in steps] == [f"newday.{it}" for it in ("started", *STEPS)]
+        assert len({it["workstation"] for it in steps}) == 2
+    pair.main.await_state(f"daily/job@{day}", "ok")
+    assert pair.main.marks()[f"daily/job@{day}"] == 1
+
+
+def test_the_site_outlives_a_crash_of_postgresql(pair):
+    pair.roles()
+    with pair.chain("crash"):
+        pair.postgres.kill()
+        pair.main.open_gate("crash")
+        eventually(lambda: {pair.state(it) for it in pair.stations.values()} == {"starting"})
+        pair.postgres.start()
+        pair.roles()
+
+
+def test_switchover_returns_once_the_other_master_is_active(pair):
+    if pair.roles()[0] is pair.main:
+        eventually(lambda: pair.main.cli("switchover", code=None).returncode == 0)
+    assert pair.roles() == (pair["main2"], pair.main)
+    alone = pair.definitions | {"domains": {"hq": {"manager": "main"}}}
+    assert "daybreak switchover" in pair.main.apply(alone, code=1).stderr
+    with pair.chain("switchover"):
+        said = eventually(lambda: pair.main.cli("switchover", code=None).stdout)
+        assert said == "the master now runs on main\n"
+        assert read_site_view(pair.main.home).active
+
+
+def test_a_remote_command_tries_each_gateway(pair):
+    token = pair["main2"].home.token.read_text()
+    urls = ",".join(pair[name].home.gateway_url.read_text() for name in ("main", "main2"))
+    remote = Network(pair.folder, {"DAYBREAK_URL": urls, "DAYBREAK_TOKEN": token})["remote"]
+    with frozen(pair.main.pid("supervisor")):
+        os.kill(pair.main.pid("gateway"), signal.SIGKILL)
+        assert remote.json("runs", "daily/*")
+
+
+def test_both_logs_hold_the_same_events_once_and_in_order(pair):
+    count = len(pair.main.events())
+    eventually(lambda: len(pair["main2"].events()) >= count)
+    one, other = (it.events()[:count] for it in pair.stations.values())
+    assert [it["seq"] for it in one] == [*range(1, count + 1)]
+    assert [(it["seq"], it["event"]) for it in one] == [(it["seq"], it["event"]) for it in other]
+    assert set(pair.main.marks().values()) == {1}
+
+
+def test_another_site_cannot_use_the_database(pair, tmp_path):
+    stranger = Network(tmp_path).main
+    lifecycle.prepare(stranger.home, "main")
+    environment = os.environ | {"DAYBREAK_DATABASE_URL": pair.main.env["DAYBREAK_DATABASE_URL"]}
+    command = role_command(stranger.home, "master")
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert "holds another site" in done.stderr
