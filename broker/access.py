@@ -61,7 +61,7 @@ def settle_access(home: Home, settings: Settings) -> Access:
         if use == public and fixed:
             _require_port(home, host, ports[use])
         elif use not in ports or _bind_error(host, ports[use]):
-            ports[use] = _free_port(host, set(ports.values()))
+            ports[use] = free_port(host, set(ports.values()))
     access = Access(before.password if before else secrets.token_hex(24), ports)
     if access != before:
         write_private(_file(home), msgspec.json.encode(access))
@@ -97,7 +97,7 @@ def _require_port(home: Home, host: str, port: int) -> None:
         )
 
 
-def _free_port(host: str, taken: set[int]) -> int:
+def free_port(host: str, taken: set[int]) -> int:
     for port in random.SystemRandom().sample(_PORTS, 100):
         if port not in taken and not _bind_error(host, port):
             return port

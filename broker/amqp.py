@@ -1,6 +1,7 @@
 """pika's asyncio adapter, with awaitables in place of callbacks."""
 
 import asyncio
+import random
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,9 +12,15 @@ from pika.adapters.asyncio_connection import AsyncioConnection
 from pika.channel import Channel
 from pika.exceptions import AMQPError
 
+from ..schema.urls import Url
 from .address import BrokerAddress
 
 _CONNECT_SECONDS = 5
+_HEAD_START_SECONDS = 0.5  # of each host over the next, so that a silent one costs only this
+_FIRST = asyncio.FIRST_COMPLETED
+_PRIVATE_NAME = "daybreak-private"  # as in private.conf
+
+_favourites: dict[str, str] = {}  # of each list of hosts, the one that answered last
 
 
 class ClosedError(Exception):
@@ -40,7 +47,7 @@ class _Closable:
             start(lambda result: None if done.done() else done.set_result(result))
         except AMQPError as error:
             raise ClosedError(error) from None
-        await asyncio.wait([done, self.closed], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([done, self.closed], return_when=_FIRST)
         if done.done():
             return done.result()
         raise self.closed.result()
@@ -55,6 +62,11 @@ class AmqpChannel(_Closable):
     async def call(self, method: Callable[..., object], *args: Any, **kwargs: Any) -> Any:
         return await self._await(lambda done: method(*args, callback=done, **kwargs))
 
+    async def look_at(self, queue: str) -> tuple[int, int]:
+        """How many messages and consumers it has."""
+        found = await self.call(self.raw.queue_declare, queue, passive=True)
+        return found.method.message_count, found.method.consumer_count
+
     def close(self) -> None:
         with suppress(AMQPError):
             self.raw.close()
@@ -62,16 +74,48 @@ class AmqpChannel(_Closable):
 
 class AmqpConnection(_Closable):
     _raw: AsyncioConnection
+    host: str
     blocked = False  # by one of the broker's alarms
 
     @classmethod
     async def open(cls, address: BrokerAddress, name: str, heartbeat: int) -> AmqpConnection:
-        self, parameters = cls(), pika.URLParameters(address.url)
+        """To whichever of the address's hosts answers first."""
+        url = Url.parse(address.url)
+        hosts = random.sample(url.each(), len(url.hosts))  # spreads processes over a cluster
+        hosts.sort(key=lambda each: each.place != _favourites.get(url.place))
+        trying: set[asyncio.Task[AmqpConnection]] = set()
+        errors: list[ClosedError] = []
+        try:
+            while hosts or trying:
+                if hosts:
+                    opening = cls._open(hosts.pop(0), address.ca, name, heartbeat)
+                    trying.add(asyncio.create_task(opening))
+                patience = _HEAD_START_SECONDS if hosts else None
+                done, _ = await asyncio.wait(trying, timeout=patience, return_when=_FIRST)
+                for task in done:
+                    trying.remove(task)
+                    try:
+                        connection = task.result()
+                    except ClosedError as error:
+                        errors.append(error)
+                    else:
+                        _favourites[url.place] = connection.host
+                        return connection
+        finally:
+            for task in trying:
+                task.add_done_callback(_discard)
+        raise max(errors, key=lambda error: error.denied)
+
+    @classmethod
+    async def _open(cls, url: Url, ca: str | None, name: str, heartbeat: int) -> AmqpConnection:
+        # The query is for Shovels.
+        self, parameters = cls(), pika.URLParameters(str(url._replace(query="")))
+        self.host = url.place
         parameters.heartbeat = heartbeat
         parameters.socket_timeout = parameters.stack_timeout = _CONNECT_SECONDS
         parameters.client_properties = {"connection_name": name}
         if parameters.ssl_options:
-            context = ssl.create_default_context(cadata=address.ca)
+            context = ssl.create_default_context(cadata=ca)
             parameters.ssl_options = pika.SSLOptions(context, parameters.host)
 
         def connect(done: Callable[[Any], None]) -> None:
@@ -82,9 +126,26 @@ class AmqpConnection(_Closable):
         self._raw.add_on_connection_unblocked_callback(lambda *_: setattr(self, "blocked", False))
         return self
 
+    @property
+    def version(self) -> str:
+        return str((self._raw.server_properties or {}).get("version", ""))
+
+    @property
+    def is_private(self) -> bool:
+        return (self._raw.server_properties or {}).get("cluster_name") == _PRIVATE_NAME
+
     async def channel(self) -> AmqpChannel:
         return AmqpChannel(await self._await(lambda done: self._raw.channel(None, done)))
 
     def close(self) -> None:
         with suppress(AMQPError):
             self._raw.close()
+
+    async def finish(self) -> None:
+        self.close()
+        await self.closed
+
+
+def _discard(opening: asyncio.Task[AmqpConnection]) -> None:
+    if not opening.cancelled() and not opening.exception():
+        opening.result().close()

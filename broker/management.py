@@ -2,27 +2,39 @@
 
 import base64
 import http.client
+import re
 import ssl
+import time
 from contextlib import closing
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote
 
 import msgspec
+from msgspec import Struct
 
 from ..schema.errors import RefusedError, UnreachableError
-from .access import hash_password
+from ..schema.urls import Url
 from .address import BrokerAddress
 from .topology import EVENTS
 
-__all__ = [
-    "close_connections",
-    "delete_queues",
-    "delete_user",
-    "hash_password",
-    "limit_queues",
-    "put_user",
-]
-
 _TIMEOUT_SECONDS = 10
+
+_failed: dict[str, float] = {}  # when each host last did not answer
+
+
+class Queue(Struct):
+    name: str
+    type: str = "classic"
+    node: str = ""  # its leader's
+    exclusive: bool = False
+    members: list[str] = []  # the nodes with a replica, once the broker has reported them
+
+
+class Node(Struct):
+    name: str
+    running: bool = False
+    mem_alarm: bool = False
+    disk_free_alarm: bool = False
+    partitions: list[str] = []
 
 
 def put_user(
@@ -65,15 +77,23 @@ def limit_queues(address: BrokerAddress, policy: str, pattern: str) -> None:
     _call(address, "PUT", ("operator-policies", _vhost(address), policy), body)
 
 
-def delete_queues(address: BrokerAddress, prefix: str) -> None:
+def queues(address: BrokerAddress) -> list[Queue]:
     listed = _call(address, "GET", ("queues", _vhost(address)))
-    for queue in msgspec.json.decode(listed, type=list[dict[str, object]]):
-        if (name := str(queue["name"])).startswith(prefix) and not queue.get("exclusive"):
-            _call(address, "DELETE", ("queues", _vhost(address), name))
+    return msgspec.json.decode(listed, type=list[Queue] | None) or []
+
+
+def delete_queues(address: BrokerAddress, prefix: str) -> None:
+    for queue in queues(address):
+        if queue.name.startswith(prefix) and not queue.exclusive:
+            _call(address, "DELETE", ("queues", _vhost(address), queue.name))
+
+
+def nodes(address: BrokerAddress) -> list[Node]:
+    return msgspec.json.decode(_call(address, "GET", ("nodes",)), type=list[Node] | None) or []
 
 
 def _vhost(address: BrokerAddress) -> str:
-    return unquote(urlsplit(address.url).path[1:]) or "/"
+    return Url.parse(address.url).vhost
 
 
 def close_connections(address: BrokerAddress, name: str) -> None:
@@ -81,22 +101,31 @@ def close_connections(address: BrokerAddress, name: str) -> None:
 
 
 def _call(address: BrokerAddress, method: str, path: tuple[str, ...], body: object = None) -> bytes:
+    """At the first of the API's hosts that answers. Each call may safely be made twice."""
     if not address.api_url:
         raise RefusedError(
             "this needs the broker's management API; set DAYBREAK_BROKER_API_URL, such as "
             "https://host:15671, and start daybreak again"
         )
-    api = urlsplit(address.api_url)
-    host = api.netloc.rpartition("@")[2]
-    login = api if api.username else urlsplit(address.url)
-    user = unquote(login.username or "")
-    credentials = base64.b64encode(f"{user}:{unquote(login.password or '')}".encode()).decode()
+    api = Url.parse(address.api_url)
+    api = api._replace(login=api.login or Url.parse(address.url).login)
+    *others, last = sorted(api.each(), key=lambda each: _failed.get(each.place, 0.0))
+    for host in others:
+        try:
+            return _call_host(host, address.ca, method, path, body)
+        except UnreachableError:
+            _failed[host.place] = time.monotonic()
+    return _call_host(last, address.ca, method, path, body)
+
+
+def _call_host(api: Url, ca: str | None, method: str, path: tuple[str, ...], body: object) -> bytes:
+    credentials = base64.b64encode(f"{api.user}:{api.password}".encode()).decode()
     headers = {"Authorization": f"Basic {credentials}", "Content-Type": "application/json"}
     prefix = api.path.rstrip("/").removesuffix("/api")
     target = "/".join((prefix, "api", *(quote(part, safe="") for part in path)))
-    place = f"the broker's management API at {host}"
+    place = f"the broker's management API at {api.place}"
     try:
-        with closing(_connect(api.scheme, host, address.ca)) as connection:
+        with closing(_connect(api.scheme, api.place, ca)) as connection:
             connection.request(method, target, msgspec.json.encode(body) if body else None, headers)
             response = connection.getresponse()
             answer = response.read()
@@ -106,10 +135,13 @@ def _call(address: BrokerAddress, method: str, path: tuple[str, ...], body: obje
             "with its rabbitmq_management plugin"
         ) from None
     if response.status in (401, 403):
-        raise RefusedError(f"{place} refused the user {user!r}; give it the tag administrator")
-    if response.status >= 300 and (method, response.status) != ("DELETE", 404):
+        raise RefusedError(f"{place} refused the user {api.user!r}; give it the tag administrator")
+    if response.status == 404 and method != "PUT":
+        return b"null"
+    if response.status >= 300:
         kind = UnreachableError if response.status >= 500 else RefusedError
-        text = answer[:500].decode(errors="replace")
+        # It may quote a Shovel's URLs.
+        text = re.sub(r"://[^/@\s]*@", "://", answer.decode(errors="replace"))[:500]
         raise kind(f"{place} answered {method} {target} with {response.status}: {text}")
     return answer
 

@@ -21,6 +21,16 @@ from .access import LOOPBACK, USER, Access, hash_password, settle_access, tls_in
 # rabbitmq user.
 _FOLDERS = ("/usr/lib/rabbitmq/bin", "/opt/homebrew/sbin", "/usr/local/sbin")
 _WORKING_FOLDER = Path("/proc/self/cwd")
+PLUGINS = b"[rabbitmq_management,rabbitmq_shovel].\n"
+# What rabbitmq.conf says of these is for a machine of its own.
+_NOT_INHERITED = (
+    "listeners.",
+    "ssl_options.cacertfile",
+    "ssl_options.certfile",
+    "ssl_options.keyfile",
+    "management.ssl.",
+    "cluster_",
+)
 _INSTALLERS = {
     "apt-get": "sudo apt-get install rabbitmq-server",
     "dnf": "sudo dnf install rabbitmq-server",
@@ -49,13 +59,13 @@ class Launch(NamedTuple):
 
 def prepare_node(home: Home, settings: Settings) -> Launch:
     """Write the node's files. It must not be running, or its own ports would look taken."""
-    server, epmd = _programs()
+    server, epmd = find_programs(settings.rabbitmq_bin)
     access = settle_access(home, settings)
     home.broker.mkdir(mode=0o700, exist_ok=True)
     contents = {
         "rabbitmq.conf": _configuration(access, settings),
         "definitions.json": _definitions(access),
-        "enabled_plugins": b"[rabbitmq_management].\n",
+        "enabled_plugins": PLUGINS,
         ".erlang.cookie": secrets.token_hex(32).encode(),
     }
     if settings.listen:
@@ -65,7 +75,8 @@ def prepare_node(home: Home, settings: Settings) -> Launch:
     return Launch(
         [server, "-noinput"],
         [epmd, "-address", LOOPBACK, "-port", str(access.ports["epmd"])],
-        _environment(home, access),
+        node_environment(home.broker, "daybreak", access.ports)
+        | {BROKER_MARK: str(home.path.resolve())},
         access.ports["amqp"],
     )
 
@@ -74,8 +85,9 @@ def _search_path() -> str:
     return os.pathsep.join((*_FOLDERS, *os.get_exec_path()))
 
 
-def _programs() -> tuple[str, str]:
-    server = shutil.which("rabbitmq-server", path=_search_path())
+def find_programs(folder: Path | None) -> tuple[str, str]:
+    """rabbitmq-server and epmd."""
+    server = shutil.which("rabbitmq-server", path=folder or _search_path())
     epmd = shutil.which("epmd", path=_search_path())
     if server and epmd:
         return server, epmd
@@ -98,13 +110,17 @@ def _configuration(access: Access, settings: Settings) -> bytes:
             f"listeners.ssl.default = {f'{interface}:{port}' if interface else port}",
             "ssl_options.certfile = tls.pem",
             "ssl_options.keyfile = tls.key",
-            "ssl_options.verify = verify_none",  # workstations log in with a password
-            "ssl_options.fail_if_no_peer_cert = false",
-            "ssl_options.versions.1 = tlsv1.3",
-            "ssl_options.versions.2 = tlsv1.2",
         ]
-    template = files("daybreak").joinpath("rabbitmq.conf").read_text("ascii")
-    return "\n".join([template, *lines, ""]).encode()
+    own = files(__package__).joinpath("private.conf").read_text("ascii")
+    return configuration([*own.splitlines(), *lines], without=_NOT_INHERITED)
+
+
+def configuration(changes: list[str], *, without: tuple[str, ...] = ()) -> bytes:
+    """The settings in rabbitmq.conf, less the keys that start so, with these lines in force."""
+    base = files("daybreak").joinpath("rabbitmq.conf").read_text("ascii").splitlines()
+    lines = [line for line in base if not line.startswith(without)] + changes
+    by_key = {line.partition(" = ")[0]: line for line in lines if line[:1] not in ("", "#")}
+    return "".join(f"{line}\n" for line in by_key.values()).encode()
 
 
 def _definitions(access: Access) -> bytes:
@@ -127,22 +143,21 @@ def certificate_for(home: Home, settings: Settings, host: str) -> tuple[bytes, b
     return issue_certificate(home, host)
 
 
-def _environment(home: Home, access: Access) -> dict[str, str]:
+def node_environment(place: Path, name: str, ports: dict[str, int]) -> dict[str, str]:
     """All of it, so that nothing meant for another RabbitMQ or Erlang reaches this one."""
     # RabbitMQ breaks on many characters in its paths, so it gets a plain name for its folder.
-    folder = _WORKING_FOLDER if _WORKING_FOLDER.exists() else home.broker
+    folder = _WORKING_FOLDER if _WORKING_FOLDER.exists() else place
     return {
-        BROKER_MARK: str(home.path.resolve()),
         "PATH": _search_path(),
         "LANG": "C.UTF-8",
         "HOME": str(folder),  # where Erlang looks for the cookie
         "ERL_AFLAGS": _EVERY_VM,
-        "ERL_EPMD_PORT": str(access.ports["epmd"]),
+        "ERL_EPMD_PORT": str(ports["epmd"]),
         "ERL_CRASH_DUMP_SECONDS": "0",  # a dump would hold messages and passwords
         "RABBITMQ_ALLOW_INPUT": "1",  # makes the script exec the VM, where it would fork it
         "RABBITMQ_SERVER_ERL_ARGS": _NODE_VM,
-        "RABBITMQ_NODENAME": "daybreak@localhost",  # the data belongs to this name
-        "RABBITMQ_DIST_PORT": str(access.ports["distribution"]),
+        "RABBITMQ_NODENAME": f"{name}@localhost",  # the data belongs to this name
+        "RABBITMQ_DIST_PORT": str(ports["distribution"]),
         "RABBITMQ_CONFIG_FILE": str(folder / "rabbitmq.conf"),
         # These three do not exist; naming them keeps /etc/rabbitmq out.
         "RABBITMQ_CONFIG_FILES": str(folder / "conf.d"),

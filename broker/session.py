@@ -17,6 +17,7 @@ from pika.channel import Channel
 from ..schema.errors import UnreachableError
 from .address import BrokerAddress
 from .amqp import AmqpChannel, AmqpConnection, ClosedError
+from .topology import LOCK
 
 _RETRY_SECONDS = 0.1
 _LONGEST_RETRY_SECONDS = 1.0
@@ -73,7 +74,7 @@ class Consumer:
             try:
                 await self._consume(channel)
             except ClosedError as error:
-                self.excluded = "exclusive use" in str(error)
+                self.excluded = error.code == pika.spec.RESOURCE_LOCKED
             finally:
                 channel.close()
                 self._stopped()
@@ -81,6 +82,9 @@ class Consumer:
 
     async def _consume(self, channel: AmqpChannel) -> None:
         raw, tag = channel.raw, ""
+        if self.exclusive:
+            # A quorum queue ignores an exclusive consumer. This queue goes with the connection.
+            await channel.call(raw.queue_declare, self.queue + LOCK, exclusive=True)
         await channel.call(raw.basic_qos, prefetch_count=self.prefetch)
         while not channel.closed.done():
             self._changed.clear()
@@ -92,7 +96,6 @@ class Consumer:
                     self.queue,
                     self._deliver,
                     auto_ack=not self.prefetch,
-                    exclusive=self.exclusive,
                     arguments=arguments,
                 )
                 tag, self.excluded = started.method.consumer_tag, False

@@ -16,6 +16,7 @@ type Box = str  # link, calls, commands, services, replies, or one of the two be
 type Declaration = tuple[str, ...]  # a kind, then its names
 
 EVENTS = "daybreak.events"
+LOCK = ".lock"  # after a queue's name: the exclusive queue that its one consumer holds
 _HERE = "="  # ends the path in a key; no domain can have this name
 _GATEWAY_BOXES: tuple[Box, ...] = ("services", "replies")
 
@@ -173,7 +174,7 @@ def permissions(
         if workstation in action.workstations
     ]
     return {
-        "configure": "^$",
+        "configure": f"^{re.escape(names.queue(workstation, 'calls') + LOCK)}$",
         "write": f"^{re.escape(names.entry(workstation))}$",
         "read": f"^({'|'.join([own, *map(re.escape, mail)])})$",
     }

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import time
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 import msgspec
 
@@ -19,6 +18,7 @@ from ..host.roster import find_processes
 from ..schema.envelopes import Envelope, Knock, Ticket
 from ..schema.errors import InvalidError, RefusedError, UnreachableError
 from ..schema.tree import MASTER
+from ..schema.urls import Url
 from . import lifecycle
 
 _JOIN_SECONDS = 30.0
@@ -82,9 +82,8 @@ def _password(ticket: Ticket, key: Key) -> str:
 
 
 def _own_url(ticket: Ticket, key: Key) -> str:
-    url = urlsplit(ticket.broker_url)
-    login = f"{url.username}:{_password(ticket, key)}@{url.netloc.rpartition('@')[2]}"
-    return url._replace(netloc=login).geturl()
+    url = Url.parse(ticket.broker_url)
+    return str(url.with_login(url.user, _password(ticket, key)))
 
 
 async def _knock(ticket: Ticket, key: Key) -> None:
@@ -92,7 +91,7 @@ async def _knock(ticket: Ticket, key: Key) -> None:
     knock = Knock(ticket.token, key.public, hash_password(_password(ticket, key)))
     sealed = seal(Envelope(ticket.site, ticket.workstation, MASTER, knock), key)
     entry = topology.Names(ticket.site).entry(ticket.workstation)
-    place = urlsplit(ticket.broker_url).netloc.rpartition("@")[2]
+    place = Url.parse(ticket.broker_url).place
     started = admitted = time.monotonic()
     while True:
         try:

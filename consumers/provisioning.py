@@ -93,7 +93,7 @@ class Provisioner:
         self._record(new, [])
         channel = await connection.channel()
         try:
-            await declaring.declare(channel, new)
+            await declaring.declare(channel, new, private=connection.is_private)
             # Until now the old paths were the ones that led somewhere.
             self._post.tree = tree
             await declaring.remove(channel, sorted(stale, key=len, reverse=True))

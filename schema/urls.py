@@ -5,6 +5,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 _SHAPE = re.compile(r"(\w+)://(?:([^/?#]*)@)?([^/?#]*)([^?#]*)(?:\?([^#]*))?")
+_HOST = re.compile(r"([\w.-]+|\[[^\]]+\])(:\d+)?")
 
 
 class Url(NamedTuple):
@@ -53,8 +54,7 @@ def is_url(text: str, scheme: str) -> bool:
     """Of that scheme, with TLS or without."""
     try:
         url = Url.parse(text)
-        hosts = [urlsplit(f"//{host}") for host in url.hosts]
-        named = all(it.hostname and it.port != 0 and " " not in it.netloc for it in hosts)
+        named = all(_HOST.fullmatch(it) and urlsplit(f"//{it}").port != 0 for it in url.hosts)
     except ValueError:
         return False
     return named and url.scheme in (scheme, f"{scheme}s")

@@ -19,7 +19,7 @@ from sites import eventually
 from supervising import bring_up, new_home, posted, processes, replaced, use_stand_ins
 
 from daybreak.broker import management, private
-from daybreak.broker.access import read_access, settle_access
+from daybreak.broker.access import hash_password, read_access, settle_access
 from daybreak.broker.address import BrokerAddress, broker_address, public_address
 from daybreak.consumers import lifecycle
 from daybreak.host.certificates import issue_certificate
@@ -87,7 +87,7 @@ def test_it_is_closed_by_default(home):
 def test_a_workstation_logs_in_over_tls_until_it_is_removed(home):
     address, public, login = broker_address(home), public_address(home), ("lon 1/é", "sécret")
     assert public.url == f"amqps://localhost:{read_access(home).ports['tls']}/%2F"
-    management.put_user(address, login[0], management.hash_password(login[1]), **NOTHING)
+    management.put_user(address, login[0], hash_password(login[1]), **NOTHING)
     assert "403" in log_in(public, (login[0], "wrong"))
 
     closed = log_in(public, login, lambda: management.close_connections(address, login[0]))
@@ -124,7 +124,7 @@ def test_it_comes_back_the_same_after_losing_its_folder(home):
 
 def test_a_frozen_node_is_replaced_and_keeps_its_users(home):
     address, pid = broker_address(home), processes(home)["broker"].pid
-    management.put_user(address, "kept", management.hash_password("secret"), **NOTHING)
+    management.put_user(address, "kept", hash_password("secret"), **NOTHING)
     os.kill(pid, signal.SIGSTOP)
     eventually(lambda: replaced(home, "broker", pid))
     assert "frozen" in posted(home, "process.restarted")[-1]["message"]
