@@ -2,7 +2,7 @@
 
 import getpass
 import sys
-from typing import Annotated
+from typing import Annotated, get_type_hints
 
 import msgspec
 import typer
@@ -38,6 +38,8 @@ Allow = Annotated[
 ]
 Ids = Annotated[list[int], typer.Argument(metavar="ID...", min=1, help="From `daybreak rejected`.")]
 
+_USER_NAME = "letters, digits and _ . @ -"
+
 user = typer.Typer(
     no_args_is_help=True,
     help="Manage users and their tokens.\n\nExample: `daybreak user add night --role operator`",
@@ -50,6 +52,7 @@ def add_user(name: Name, role: Roles = None, password: Password = False) -> None
 
     Example: `daybreak user add night --role viewer --role 'operator:eod-*' --password`
     """
+    _checked([name], get_type_hints(r.SetUser, include_extras=True)["name"], "the name", _USER_NAME)
     change("users", r.SetUser(name=name, verb="add", roles=_roles(role), password=_ask(password)))
 
 
@@ -149,10 +152,14 @@ def add_publisher(name: Name, allow: Allow) -> None:
 
     Example: `daybreak publisher add shop --allow order:invoices --allow 'events:run.*'`
     """
+    _checked([name], r.Name, "the name", "letters, digits, _ and -")
     request = r.SetPublisher(name=name, verb="add", allow=_allowed(allow))
     made = Client().post("publishers", request, Credentials)
-    answer(made, [f"url {made.url}", f"exchange {made.exchange}", f"token {made.token}"])
+    lines = [f"url {made.url}", f"exchange {made.exchange}", f"token {made.token}"]
+    answer(made, lines + (made.ca or "").splitlines())
     say("these are shown only now; the token is for POST /api/messages")
+    if made.ca:
+        say("the certificate is the authority that the publisher must trust for TLS")
 
 
 @publisher.command("set")
@@ -166,7 +173,7 @@ def set_publisher(name: Name, allow: Allow) -> None:
 
 @publisher.command("remove")
 def remove_publisher(name: Name) -> None:
-    """Remove a publisher, with its queues and any message that still waits in them.
+    """Remove a publisher and its queues. Messages that still wait go to `daybreak rejected`.
 
     Example: `daybreak publisher remove shop`
     """

@@ -1,8 +1,10 @@
 """Definitions on their own, with no server: `check` and `schema`."""
 
 from pathlib import Path
+from typing import Annotated, Literal
 
 import msgspec
+import typer
 
 from ..schema.advice import advise
 from ..schema.definitions import Definitions
@@ -33,11 +35,18 @@ def check(defs: Defs) -> None:
         say(f"advice: {each}")
 
 
-def schema() -> None:
-    """Print the JSON Schema of definitions, for editors.
+def schema(
+    of: Annotated[Literal["definitions", "messages", "events"], typer.Argument()] = "definitions",
+) -> None:
+    """Print the JSON Schema of definitions, of outside messages, or of events.
 
     Example: `daybreak schema > daybreak.schema.json`
     """
-    from ..schema.json_schema import definitions_schema
+    from ..schema import json_schema
 
-    write(msgspec.json.format(msgspec.json.encode(definitions_schema())) + b"\n")
+    make = {
+        "definitions": json_schema.definitions_schema,
+        "messages": json_schema.messages_schema,
+        "events": json_schema.events_schema,
+    }[of]
+    write(msgspec.json.format(msgspec.json.encode(make())) + b"\n")

@@ -56,9 +56,11 @@ class Accounts:
         publishers, name = self._memory.publishers, request.name
         _check_existence("publisher", name, request.verb, publishers)
         if request.verb == "remove":
-            publishers.drop(name)
-            self._memory.unsure.drop(name)
+            # A password that nobody knows shuts it out. `Inboxes` drops it once its queue is empty.
+            publishers.put(name, Publisher([], hash_password(secrets.token_hex(24)), ""))
             return None
+        if name in publishers and publishers[name].is_leaving:
+            raise RefusedError(f"publisher {name} is being removed; add it again afterwards")
         if not request.allow:
             raise InvalidError("say what it may do, as in --allow order:invoices")
         if request.verb == "set":

@@ -1,64 +1,140 @@
-"""The master's consumers of publishers' queues. Each has its own, so none can starve another."""
+"""The master's consumers of publishers' queues. They take turns, so none can starve another.
 
+New Day holds their deliveries here. Were they cancelled, as the other consumers are, the broker
+would put what is in flight back in another order.
+"""
+
+import time
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 
+from ..broker.headers import ignore_deep_headers
 from ..broker.post import Post
 from ..broker.session import Consumer, Delivery
 from ..schema.access import PUBLISHER, Access
 from ..schema.envelopes import Reply
+from ..schema.errors import DaybreakError
 from ..schema.outside import LARGEST_MESSAGE
 from ..schema.packing import expand
 from ..schema.requests import Publish
 from .intake import PREFETCH
 from .master_node import MasterNode
 from .node import Step
+from .office import Office
 
 _NO_ROLE = Access(())
+_SHARE_SECONDS = 0.02  # of a turn, for all publishers together; the plan's own work comes between
+_FAREWELL_SECONDS = 1.0
+
+
+@dataclass(eq=False)
+class _Inbox:
+    name: str
+    waiting: deque[Delivery] = field(default_factory=deque)
+    channel: object = None  # of the last delivery that was taken
+    next_farewell: float = 0.0
 
 
 class Inboxes:
-    def __init__(
-        self, post: Post, node: MasterNode, push: Callable[[Step, Delivery], None]
-    ) -> None:
+    def __init__(self, post: Post, node: MasterNode, push: Callable[[Step], None]) -> None:
+        ignore_deep_headers()
         self._post, self._node, self._push = post, node, push
+        self._publishers = node.plan.memory.publishers
         self.consumers: dict[str, Consumer] = {}
+        self._inboxes: dict[str, _Inbox] = {}
+        self._line: deque[_Inbox] = deque()  # those with waiting deliveries
+        self._is_pushed = False
+        self._taken: dict[_Inbox, Delivery] = {}  # the last of each in this turn
         self._replies: list[tuple[str, str | None, Reply]] = []
 
     def follow(self, *, suspended: bool) -> None:
-        publishers, session = self._node.plan.memory.publishers, self._post.session
+        """After each turn."""
+        publishers, session = self._publishers, self._post.session
         for name in self.consumers.keys() - publishers.keys():
             session.remove(self.consumers.pop(name))
+            del self._inboxes[name]
         for name in publishers.keys() - self.consumers.keys():
-            queue = self._post.names.inbox(name)
-            consumer = Consumer(queue, partial(self._deliver, name), PREFETCH, wanted=not suspended)
-            session.add(self.consumers.setdefault(name, consumer))
+            self._inboxes[name] = inbox = _Inbox(name)
+            queue, deliver = self._post.names.inbox(name), partial(self._deliver, inbox)
+            self.consumers[name] = Consumer(queue, deliver, PREFETCH)
+            session.add(self.consumers[name])
+        for name, publisher in publishers.items():
+            if publisher.is_leaving:
+                self._send_farewell(self._inboxes[name])
+        if not suspended:
+            self._ask_for_a_turn()
 
     def send_replies(self) -> None:
-        """Once the turn is committed."""
-        replies, self._replies = self._replies, []
-        for queue, correlation_id, reply in replies:
+        """And acknowledge, once the turn is committed."""
+        for queue, correlation_id, reply in self._replies:
             self._post.session.reply(queue, expand(reply.json), correlation_id)
+        for delivery in self._taken.values():
+            delivery.ack()
+        self._replies, self._taken = [], {}
 
-    def _deliver(self, name: str, delivery: Delivery) -> None:
+    def _deliver(self, inbox: _Inbox, delivery: Delivery) -> None:
         if len(delivery.body) > LARGEST_MESSAGE:
             delivery = delivery._replace(body=delivery.body[: LARGEST_MESSAGE + 1])
-        self._push(partial(self._take, name, delivery), delivery)
+        if not inbox.waiting:
+            self._line.append(inbox)
+        inbox.waiting.append(delivery)
+        self._ask_for_a_turn()
 
-    def _take(self, name: str, delivery: Delivery) -> None:
-        properties = delivery.properties
+    def _ask_for_a_turn(self) -> None:
+        if self._line and not (self._is_pushed or self._node.newday.cycle):
+            self._is_pushed = True
+            self._push(self._take_some)
+
+    def _take_some(self) -> None:
+        self._is_pushed, until = False, time.monotonic() + _SHARE_SECONDS
+        while self._line and not self._node.newday.cycle and time.monotonic() < until:
+            inbox = self._line.popleft()
+            delivery = inbox.waiting.popleft()
+            if inbox.waiting:
+                self._line.append(inbox)
+            # What came over a channel that has closed since will come again.
+            if delivery.channel.is_open and inbox.name in self._publishers:
+                self._take(inbox, delivery)
+                self._taken[inbox] = delivery
+
+    def _take(self, inbox: _Inbox, delivery: Delivery) -> None:
+        name, properties, intake = inbox.name, delivery.properties, self._node.intake
+        if delivery.body == self._farewell(name):
+            if self._publishers[name].is_leaving:
+                self._publishers.drop(name)
+                intake.repeats.forget(name)
+            return
+        if inbox.channel is not delivery.channel:
+            inbox.channel = delivery.channel
+            intake.repeats.reconnected(name)
         message = Publish(
             body=delivery.body,
             content_type=_text(properties.content_type),
             message_id=_text(properties.message_id),
         )
-        reply = self._node.intake.take(
-            PUBLISHER + name, _NO_ROLE, message, redelivered=delivery.redelivered
-        )
+        reply = intake.take(PUBLISHER + name, _NO_ROLE, message, redelivered=delivery.redelivered)
         # The master may write anywhere, so it must not be told to write to another's queue.
-        if (queue := _text(properties.reply_to)) and self._post.names.may_reply_to(name, queue):
+        queue = properties.reply_to
+        if isinstance(queue, str) and self._post.names.may_reply_to(name, queue):
             correlation_id = properties.correlation_id or properties.message_id
             self._replies.append((queue, correlation_id, reply))
+
+    def _farewell(self, name: str) -> bytes:
+        """No publisher can send this, since none knows its password's hash."""
+        return self._publishers[name].password_hash.encode()
+
+    def _send_farewell(self, inbox: _Inbox) -> None:
+        """A last message behind all that the publisher sent, once it can send no more."""
+        office, now = self._node.premises, self._node.monotonic
+        assert isinstance(office, Office)
+        with suppress(DaybreakError):  # whoever asked for the removal is told
+            if now >= inbox.next_farewell and office.settled():
+                inbox.next_farewell = now + _FAREWELL_SECONDS
+                queue = self._post.names.inbox(inbox.name)
+                self._post.session.reply(queue, self._farewell(inbox.name), None)
 
 
 def _text(value: str | bytes | None) -> str | None:

@@ -1,16 +1,16 @@
 """The one stage through which outside messages enter, by AMQP or by HTTP."""
 
-import hashlib
 from collections import Counter
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from ..plan import words
+from ..plan.times import add_days
 from ..schema import requests as r
 from ..schema.access import EVERY, PUBLISHER, Access
 from ..schema.envelopes import Reply
-from ..schema.errors import DaybreakError, ForbiddenError, RefusedError
+from ..schema.errors import DaybreakError, ForbiddenError, InvalidError, RefusedError
 from ..schema.events import Detail
 from ..schema.memory import ONLY
 from ..schema.outside import (
@@ -24,23 +24,22 @@ from ..schema.outside import (
 )
 from ..schema.packing import expand, squeeze
 from ..schema.runs import REQUESTS
+from .repeats import Repeats
 
 if TYPE_CHECKING:
     from .master_node import MasterNode
 
-PREFETCH = 250  # for each publisher, which bounds what one can put into a turn
-_ACK_SECONDS = 30.0  # by then the broker has surely stored an acknowledgement
+PREFETCH = 250  # for each publisher
+FARTHEST_DAYS = 31  # an order for a coming day brings that whole day into the master's memory
 _ALERT_SECONDS = 60.0
-_UNSURE = (
-    "after a crash the broker delivered it again, and one just like it had been applied; "
-    "replay it if it was a second message, and have the publisher set message_id"
-)
+_TRIM_BYTES = 16 * 2**20
 
 
 class Intake:
     def __init__(self, node: MasterNode) -> None:
         self._node, self._plan, self._store = node, node.plan, node.store
-        self._last_taken = 0.0
+        self.repeats = Repeats(node.plan.memory.unsure, 2 * PREFETCH)
+        self._untrimmed: Counter[str] = Counter()  # bytes
         self._alerted: dict[str, float] = {}
         self._unreported: Counter[str] = Counter()
 
@@ -51,13 +50,7 @@ class Intake:
         try:
             return self._act_once(user, access, message, redelivered)
         except DaybreakError as error:
-            # The mark keeps a body that is itself compressed from being taken for squeezed.
-            body = squeeze(b"=" + message.body[: LARGEST_MESSAGE + 1])
-            counter = self._plan.memory.rejections
-            counter.put(ONLY, number := counter.get(ONLY, 0) + 1)
-            self._store.reject(number, self._plan.now, user, str(error), message, body)
-            self._unreported[user] += 1
-            self._alert(user, f", the last because {error}")
+            number = self._keep(user, message, str(error))
             refusal = MessageReply(False, str(error), rejected=number)
             return Reply(error.status, msgspec.json.encode(refusal))
 
@@ -68,7 +61,7 @@ class Intake:
         user, content_type, message_id, body = found
         message = r.Publish(body=expand(body)[1:], content_type=content_type, message_id=message_id)
         try:
-            if replay:  # a publisher's with its own grants; a user's with those of who replays it
+            if replay:  # a publisher's with its own grants; only an operator of all may replay
                 self._act_once(user, Access(), message, None, by)
         except DaybreakError as error:
             self._store.reject_again(number, str(error))
@@ -89,33 +82,40 @@ class Intake:
         key = f"message {user} {message_id}"
         if message_id and (known := self._store.receipt(key)[1]):
             return known
-        if not (message_id or redelivered is None or isinstance(read, ConditionMessage)):
-            self._refuse_if_unsure(user, message.body, redelivered)
+        # Setting a condition twice does no harm, and HTTP has keys of its own.
+        is_at_risk = not (message_id or redelivered is None or isinstance(read, ConditionMessage))
+        publisher = user.removeprefix(PUBLISHER)
+        if is_at_risk:
+            self.repeats.refuse_if_unsure(publisher, message.body, redelivered=bool(redelivered))
         reply = Reply.of(self._apply(user, access, read, by))
         if message_id:
             self._store.put_receipt(key, self._plan.state.day, reply)
+        elif is_at_risk:
+            self.repeats.applied(publisher, message.body)
         return reply
 
     def tick(self, *, connected: bool) -> None:
-        now, unsure = self._node.monotonic, self._plan.memory.unsure
-        if not connected or not self._last_taken:
-            self._last_taken = now
-        elif now > self._last_taken + _ACK_SECONDS:
-            for name in list(unsure):
-                unsure.drop(name)
+        node = self._node
+        self.repeats.tick(node.monotonic, consuming=connected and not node.newday.cycle)
         for user in list(self._unreported):
             self._alert(user, "")
 
-    def _refuse_if_unsure(self, user: str, body: bytes, redelivered: bool) -> None:
-        """With no id, only its bytes tell a message from one applied but not yet acknowledged."""
-        name, unsure = user.removeprefix(PUBLISHER), self._plan.memory.unsure
-        digest, recent = hashlib.sha256(body).digest()[:12], unsure.get(name, [])
-        self._last_taken = self._node.monotonic
-        if redelivered and digest in recent:
-            raise RefusedError(_UNSURE)
-        recent.append(digest)
-        del recent[: -2 * PREFETCH]
-        unsure.put(name, recent)
+    def _keep(self, user: str, message: r.Publish, reason: str) -> int:
+        # The mark keeps a body that is itself compressed from being taken for squeezed.
+        body = squeeze(b"=" + message.body[: LARGEST_MESSAGE + 1])
+        counter = self._plan.memory.rejections
+        counter.put(ONLY, number := counter.get(ONLY, 0) + 1)
+        self._store.reject(number, self._plan.now, user, reason, message, body)
+        self._untrimmed[user] += len(body)
+        if self._untrimmed[user] > _TRIM_BYTES:
+            self._trim(user)
+        self._unreported[user] += 1
+        self._alert(user, f", the last because {reason}")
+        return number
+
+    def _trim(self, user: str) -> None:
+        del self._untrimmed[user]
+        self._store.trim_rejected(user)
 
     def _apply(
         self, user: str, access: Access, message: AnyMessage, by: dict[str, Detail] | None
@@ -129,6 +129,10 @@ class Intake:
         match message:
             case OrderMessage():
                 self._permit(user, access, "order", message.stream, message.stream)
+                if message.day and str(message.day) > add_days(today, FARTHEST_DAYS):
+                    raise InvalidError(
+                        f"{message.day} is over {FARTHEST_DAYS} days ahead; send it nearer the day"
+                    )
                 request = r.OrderStream(
                     target=f"{message.stream}/{message.job or '*'}".removesuffix("/*"),
                     day=message.day,
@@ -160,7 +164,9 @@ class Intake:
             access.require("operator", stream)
             return
         publisher = self._plan.memory.publishers.get(own := user.removeprefix(PUBLISHER))
-        if not (publisher and publisher.may(kind, name)):
+        if publisher is None or publisher.is_leaving:
+            raise ForbiddenError(f"publisher {own} was removed; add it again to replay this")
+        if not publisher.may(kind, name):
             raise ForbiddenError(f"publisher {own} is not allowed {kind}:{name}; ask an admin")
 
     def _alert(self, user: str, detail: str) -> None:
@@ -171,4 +177,4 @@ class Intake:
             name = user.removeprefix(PUBLISHER)
             text = f"rejected {words.count(count, 'message')} from {name}{detail}"
             self._plan.emit("message.rejected", publisher=name, messages=count, message=text)
-            self._store.trim_rejected(user)
+            self._trim(user)

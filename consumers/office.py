@@ -26,7 +26,8 @@ class Office(Premises):
         self.giving_way = False
 
     def is_provisioned(self) -> bool:
-        return self.settled()
+        publishers = self.node.plan.memory.publishers.values()
+        return self.settled() and not any(each.is_leaving for each in publishers)
 
     def ticket(self, name: str, password: str, token: str) -> Ticket:
         post, (url, ca) = self._post, self._login(self._post.names.user(name), password)

@@ -1,11 +1,13 @@
 """The HTTP API: views by GET with a query, changes by POST with a JSON body."""
 
+import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
@@ -24,6 +26,7 @@ _LARGEST_APPLY = 128 * 2**20  # the largest definitions, with room for JSON's es
 _LARGEST_CHANGE = 64 * 2**20  # a command for a million runs
 _LARGEST_LOGIN = 4096
 _LONGEST_KEY = 255
+_MESSAGES_AT_ONCE = 64  # of one sender; its others wait here, and not ahead of operators
 
 type Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -31,6 +34,9 @@ type Endpoint = Callable[[Request], Awaitable[Response]]
 class Api:
     def __init__(self, home: Home, caller: Caller, auth: Authenticator) -> None:
         self._home, self._caller, self._auth = home, caller, auth
+        self._sending = defaultdict[str, asyncio.Semaphore](
+            lambda: asyncio.Semaphore(_MESSAGES_AT_ONCE)
+        )
 
     def routes(self) -> list[Route]:
         post = ["POST"]
@@ -64,12 +70,13 @@ class Api:
 
     async def _publish(self, http: Request) -> Response:
         who = await self._auth.identify(http, publishers=True)
-        message = r.Publish(
-            body=await _body(http, LARGEST_MESSAGE),  # the master keeps it as rejected
-            content_type=http.headers.get("content-type", "")[:_LONGEST_KEY],
-            message_id=_key(http),
-        )
-        return await self._call(who, message, None)
+        async with self._sending[who.name]:
+            message = r.Publish(
+                body=await _body(http, LARGEST_MESSAGE),  # the master keeps it as rejected
+                content_type=http.headers.get("content-type", "")[:_LONGEST_KEY],
+                message_id=_key(http),
+            )
+            return await self._call(who, message, None)
 
     async def _call(self, who: Principal, request: AnyRequest, key: str | None) -> Response:
         reply = await self._caller.call(who, request, key)
@@ -109,10 +116,13 @@ def _key(http: Request) -> str | None:
 async def _body(http: Request, largest: int) -> bytes:
     """At most one byte more than `largest`."""
     body = bytearray()
-    async for chunk in http.stream():
-        body += chunk
-        if len(body) > largest:
-            break
+    try:
+        async for chunk in http.stream():
+            body += chunk
+            if len(body) > largest:
+                break
+    except ClientDisconnect:
+        raise InvalidError("the request was cut short; send it again") from None
     return bytes(body[: largest + 1])
 
 
@@ -124,7 +134,7 @@ async def _read(http: Request, kind: type[r.Request], largest: int) -> Any:
             raise HTTPException(413, f"the request is over {largest:,} bytes")
         return msgspec.json.decode(body or b"{}", type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise InvalidError(f"the request is not valid: {error}") from None
+        raise InvalidError(f"the request is not valid: {error!s:.300}") from None
 
 
 def respond(value: object, status: int = 200) -> Response:

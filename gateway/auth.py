@@ -59,7 +59,8 @@ class Authenticator:
             if found and http.method not in ("GET", "HEAD") and CSRF_HEADER not in http.headers:
                 raise HTTPException(403, f"with a session, a change needs the header {CSRF_HEADER}")
         if found is None:
-            raise HTTPException(401, "the token is wrong or missing; see DAYBREAK_TOKEN")
+            text = "the token is wrong or missing; see DAYBREAK_TOKEN"
+            raise HTTPException(401, text, {"WWW-Authenticate": "Bearer"})
         return found
 
     async def by_session(self, http: Request) -> Principal | None:

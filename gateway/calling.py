@@ -1,4 +1,4 @@
-"""Sends a request to the services, and waits for its answer."""
+"""Sends a request to the services or the master, and waits for its answer."""
 
 import asyncio
 import secrets
@@ -11,7 +11,8 @@ from ..host.home import Home
 from ..host.status import log_position
 from ..schema.envelopes import Answer, AnyRequest, Call, Reply
 from ..schema.errors import UnreachableError
-from ..schema.requests import Apply, Change
+from ..schema.requests import Apply, Change, Publish
+from ..schema.tree import MASTER
 from .auth import Principal
 
 _VIEW_SECONDS, _CHANGE_SECONDS, _APPLY_SECONDS = 30, 60, 600
@@ -36,7 +37,8 @@ class Caller:
             secrets.token_hex(16), self._post.workstation, who.name, request, access=who.access
         )
         if is_change:
-            call.key = f"{who.name} {key or call.id}"
+            # Its first word keeps it apart from the store's other receipts, whatever the names.
+            call.key = f"call {who.name} {type(request).__name__} {key or call.id}"
         self._waiting[call.id] = answer = asyncio.get_running_loop().create_future()
         seconds = _APPLY_SECONDS if is_apply else _CHANGE_SECONDS if is_change else _VIEW_SECONDS
         try:
@@ -59,8 +61,11 @@ class Caller:
 
     async def _send_until(self, call: Call, answer: asyncio.Future[Reply], pause: float) -> None:
         post = self._post
+        # A service could add nothing to a message, and a flood of them must not hold up views.
+        is_direct = isinstance(call.request, Publish) and post.identity.master
+        receiver, box = (MASTER, "commands") if is_direct else (post.workstation, "services")
         while not answer.done():
-            sent = post.session.ready and post.tell(post.workstation, "services", call)
+            sent = post.session.ready and post.tell(receiver, box, call)
             await asyncio.wait([answer], timeout=pause if sent else _UNSENT_SECONDS)
             pause *= 1.5 if sent else 1
 

@@ -6,8 +6,9 @@ from typing import Any
 import msgspec
 
 from ..schema import requests as r
-from ..schema.outside import AnyMessage, MessageReply
-from ..schema.views import Failure, StatusView
+from ..schema.json_schema import portable
+from ..schema.outside import MSGPACK, AnyMessage, MessageReply
+from ..schema.views import Done, Failure, StatusView
 from .routes import CHANGES, VIEWS, Table
 
 _KEY = {
@@ -30,6 +31,7 @@ def openapi() -> dict[str, Any]:
     found, components = msgspec.json.schema_components(
         kinds, ref_template="#/components/schemas/{name}"
     )
+    components = portable(components)
     schemas = dict(zip(kinds, found, strict=True))
     for kind in {request for request, _ in (*views.values(), *changes.values())}:
         if isinstance(kind, type):  # the route says what it is, so it needs no `type`
@@ -37,12 +39,15 @@ def openapi() -> dict[str, Any]:
             own["properties"].pop("type")
             own["required"] = [name for name in own["required"] if name != "type"]
 
+    del components[r.SetUser.__name__]["properties"]["password_hash"]  # the gateway's own
+
     def content(kind: Any) -> dict[str, Any]:
         return {"content": {"application/json": {"schema": schemas[kind]}}}
 
     def operation(name: str, answer: Any, **rest: Any) -> dict[str, Any]:
         done = {"description": "Done.", **content(answer)}
-        refused = {"description": "The cause and the fix.", **content(Failure)}
+        failure = MessageReply if answer is MessageReply else Failure
+        refused = {"description": "The cause and the fix.", **content(failure)}
         return {"operationId": name, "responses": {"200": done, "default": refused}, **rest}
 
     paths: dict[str, dict[str, Any]] = {f"/api/{path}": {} for path in (*views, *changes)}
@@ -56,6 +61,12 @@ def openapi() -> dict[str, Any]:
     for path, (body, answer) in changes.items():
         post = operation(f"post_{path}", answer, parameters=[_KEY], requestBody=content(body))
         paths[f"/api/{path}"]["post"] = post
+    paths["/api/login"]["post"]["security"] = []
+    bodies = paths["/api/messages"]["post"]["requestBody"]["content"]
+    bodies[MSGPACK[0]] = bodies["application/json"]
+    # Only adding a publisher gives credentials.
+    answer = paths["/api/publishers"]["post"]["responses"]["200"]["content"]["application/json"]
+    answer["schema"] = {"anyOf": [answer["schema"], schemas[Done]]}
     schemes = {"token": {"type": "http", "scheme": "bearer"}}
     return {
         "openapi": "3.1.0",

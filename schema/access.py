@@ -60,6 +60,11 @@ class Publisher(Struct):
     password_hash: str  # at the broker
     token_hash: str  # at the gateway
 
+    @property
+    def is_leaving(self) -> bool:
+        """It was removed, and stays only until the last of its messages has been put aside."""
+        return not self.allow
+
     def may(self, kind: str, name: str) -> bool:
         return any(fnmatchcase(f"{kind}:{name}", each) for each in self.allow)
 

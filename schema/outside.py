@@ -13,8 +13,12 @@ LARGEST_MESSAGE = 2**20
 MSGPACK = ("application/msgpack", "application/x-msgpack")
 
 
+_Id = Annotated[str, Meta(min_length=1, max_length=255)]
+_Variable = Annotated[str, Meta(max_length=200)]
+
+
 class OutsideMessage(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    message_id: Annotated[str, Meta(min_length=1, max_length=255)] | None = None
+    message_id: _Id | None = None  # for clients that cannot set the AMQP property
     reason: Annotated[str, Meta(max_length=2000)] | None = None
 
 
@@ -23,7 +27,7 @@ class OrderMessage(OutsideMessage, kw_only=True, tag="order"):
 
     stream: Name
     job: Name | None = None
-    vars: dict[str, str | int] = {}
+    vars: dict[_Variable, str | int] = {}
     day: date | None = None
     hold: bool = False
     now: bool = False
@@ -31,7 +35,7 @@ class OrderMessage(OutsideMessage, kw_only=True, tag="order"):
 
 
 class ConditionMessage(OutsideMessage, kw_only=True, tag="condition"):
-    """Add a condition, or remove it. `day` is a date, or `none`."""
+    """Add a condition, or remove it. `day` is a date, `none`, or to remove, `any`."""
 
     name: Name
     day: str | None = None
@@ -50,6 +54,8 @@ type AnyMessage = OrderMessage | ConditionMessage | TransferMessage
 
 
 class MessageReply(Struct, omit_defaults=True):
+    """What was made, or why nothing was."""
+
     ok: bool
     error: str | None = None
     day: str | None = None
