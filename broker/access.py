@@ -32,10 +32,21 @@ class Access(Struct, frozen=True):
     ports: dict[str, int]  # amqp, api, distribution, epmd; tls once `listen` has been set
 
 
-def hash_password(password: str) -> str:
-    """RabbitMQ's salted SHA-256."""
-    salt = os.urandom(4)
+def hash_password(password: str, salt: bytes = b"") -> str:
+    """RabbitMQ's salted SHA-256. A salt has four bytes."""
+    salt = salt or os.urandom(4)
     return base64.b64encode(salt + hashlib.sha256(salt + password.encode()).digest()).decode()
+
+
+def user_record(name: str, password_hash: str, tags: str = "") -> dict[str, str]:
+    """As RabbitMQ's definitions and its API take it."""
+    algorithm = "rabbit_password_hashing_sha256"
+    return {
+        "name": name,
+        "password_hash": password_hash,
+        "hashing_algorithm": algorithm,
+        "tags": tags,
+    }
 
 
 def read_access(home: Home) -> Access | None:

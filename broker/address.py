@@ -3,8 +3,11 @@
 from msgspec import Struct
 
 from ..host.home import Home
+from ..host.secrets import read_secret
 from ..host.settings import Settings, load_settings
-from ..schema.errors import UnreachableError
+from ..schema.errors import RefusedError, UnreachableError
+from ..schema.tree import MASTERS_BROKER, Tree
+from ..schema.urls import Url, is_url
 from .access import USER, Access, read_access
 
 
@@ -51,6 +54,36 @@ def public_address(home: Home) -> BrokerAddress:
     url = f"amqps://{host}:{_private_access(home).ports['tls']}/%2F"
     ca = _own_ca(settings) if settings.tls_cert else home.authority.read_text("ascii")
     return BrokerAddress(url, None, ca)
+
+
+def site_address(home: Home, tree: Tree, domain: str) -> BrokerAddress:
+    """A site's broker, from the master's secret: its URL, and maybe its management API's."""
+    secret = tree.domains[domain].broker
+    assert secret
+    fix = (
+        f"run `daybreak secret set {secret}` on the master, and give the broker's URL and that of "
+        "its API, as in amqps://user:password@host/vhost https://host:15671"
+    )
+    try:
+        urls = read_secret(home, secret).decode("utf-8-sig", "replace").split()
+    except RefusedError:
+        raise UnreachableError(f"the broker of {domain} is not known; {fix}") from None
+    if not (1 <= len(urls) <= 2 and all(map(is_url, urls, ("amqp", "http"), strict=False))):
+        raise UnreachableError(f"secret {secret} does not name the broker of {domain}; {fix}")
+    backup = home.identity().backup
+    ca = _own_ca(load_settings(home)) or (home.identity().broker_ca if backup else None)
+    return BrokerAddress(urls[0], urls[1] if urls[1:] else None, ca)
+
+
+def admin_address(home: Home, tree: Tree, broker: str) -> BrokerAddress:
+    return master_address(home) if broker == MASTERS_BROKER else site_address(home, tree, broker)
+
+
+def guest_address(home: Home, tree: Tree, broker: str, user: str, password: str) -> BrokerAddress:
+    """For a workstation or a publisher."""
+    known = public_address(home) if broker == MASTERS_BROKER else site_address(home, tree, broker)
+    url = Url.parse(known.url).with_login(user, password)._replace(query="")
+    return BrokerAddress(str(url), None, known.ca)
 
 
 def _own_ca(settings: Settings) -> str | None:

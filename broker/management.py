@@ -5,6 +5,7 @@ import http.client
 import re
 import ssl
 import time
+from collections.abc import Mapping
 from contextlib import closing
 from urllib.parse import quote
 
@@ -13,6 +14,7 @@ from msgspec import Struct
 
 from ..schema.errors import RefusedError, UnreachableError
 from ..schema.urls import Url
+from .access import user_record
 from .address import BrokerAddress
 from .topology import EVENTS
 
@@ -26,6 +28,7 @@ class Queue(Struct):
     type: str = "classic"
     node: str = ""  # its leader's
     exclusive: bool = False
+    arguments: dict[str, object] = {}
     members: list[str] = []  # the nodes with a replica, once the broker has reported them
 
 
@@ -51,12 +54,7 @@ def put_user(
 
     `bindings` limits the keys with which it may bind to the events.
     """
-    user = {
-        "password_hash": password_hash,
-        "hashing_algorithm": "rabbit_password_hashing_sha256",
-        "tags": "",
-    }
-    _call(address, "PUT", ("users", name), user)
+    _call(address, "PUT", ("users", name), user_record(name, password_hash))
     vhost = _vhost(address)
     if bindings:  # first, since without them any key is allowed
         topics = {"exchange": EVENTS, "write": "^$", "read": bindings}
@@ -70,11 +68,36 @@ def delete_user(address: BrokerAddress, name: str) -> None:
     _call(address, "DELETE", ("users", name))
 
 
-def limit_queues(address: BrokerAddress, policy: str, pattern: str) -> None:
-    """Such queues drop their oldest messages when they are full, and go when they are not used."""
-    limits = {"max-length": 100_000, "max-length-bytes": 32 * 2**20, "expires": 7 * 86_400_000}
-    body = {"pattern": pattern, "apply-to": "queues", "definition": limits}
-    _call(address, "PUT", ("operator-policies", _vhost(address), policy), body)
+def put_operator_policy(address: BrokerAddress, name: str, policy: Mapping[str, object]) -> None:
+    _call(address, "PUT", ("operator-policies", _vhost(address), name), policy)
+
+
+def put_shovel(address: BrokerAddress, name: str, shovel: Mapping[str, object]) -> None:
+    path = ("parameters", "shovel", _vhost(address), name)
+    # Writing it restarts it.
+    if (msgspec.json.decode(_call(address, "GET", path)) or {}).get("value") == shovel:
+        return
+    try:
+        _call(address, "PUT", path, {"value": shovel})
+    except RefusedError as error:
+        if "component shovel not found" not in str(error):
+            raise
+        raise RefusedError(
+            f"the broker at {Url.parse(address.url).place} has no Shovels; "
+            "run `rabbitmq-plugins enable rabbitmq_shovel` on each of its nodes"
+        ) from None
+
+
+def delete_shovel(address: BrokerAddress, name: str) -> None:
+    path = ("parameters", "shovel", _vhost(address), name)
+    if msgspec.json.decode(_call(address, "GET", path)):
+        _call(address, "DELETE", path)
+
+
+def tags(address: BrokerAddress) -> list[str]:
+    """Those of the user who calls."""
+    found = (msgspec.json.decode(_call(address, "GET", ("whoami",))) or {}).get("tags", [])
+    return found.split(",") if isinstance(found, str) else list(found)
 
 
 def queues(address: BrokerAddress) -> list[Queue]:

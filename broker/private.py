@@ -15,7 +15,7 @@ from ..host.home import Home, write_private
 from ..host.roster import BROKER_MARK
 from ..host.settings import Settings
 from ..schema.errors import RefusedError
-from .access import LOOPBACK, USER, Access, hash_password, settle_access, tls_interface
+from .access import LOOPBACK, USER, Access, hash_password, settle_access, tls_interface, user_record
 
 # Linux packages come first: what they put on the PATH is a wrapper that switches to the system's
 # rabbitmq user.
@@ -124,12 +124,7 @@ def configuration(changes: list[str], *, without: tuple[str, ...] = ()) -> bytes
 
 
 def _definitions(access: Access) -> bytes:
-    user = {
-        "name": USER,
-        "password_hash": hash_password(access.password),
-        "hashing_algorithm": "rabbit_password_hashing_sha256",
-        "tags": "administrator",
-    }
+    user = user_record(USER, hash_password(access.password), "administrator")
     grant = {"user": USER, "vhost": "/", "configure": ".*", "write": ".*", "read": ".*"}
     return msgspec.json.encode({"vhosts": [{"name": "/"}], "users": [user], "permissions": [grant]})
 

@@ -15,6 +15,7 @@ from loguru import logger
 from pika.channel import Channel
 
 from ..schema.errors import UnreachableError
+from ..schema.urls import Url
 from .address import BrokerAddress
 from .amqp import AmqpChannel, AmqpConnection, ClosedError
 from .topology import LOCK
@@ -131,6 +132,7 @@ class Session:
         self._address, self._name, self._exchange = address, name, exchange
         self._consumers, self._heartbeat, self._prepare = consumers, heartbeat, prepare
         self._consumers_changed = asyncio.Event()
+        self._where = ""
         self._outlet: AmqpChannel | None = None
         self._publishing: AmqpConnection | None = None
         self.connection: AmqpConnection | None = None
@@ -188,7 +190,7 @@ class Session:
                 error = errors.exceptions[0]
                 assert isinstance(error, ClosedError | UnreachableError)
                 if self.connections > connections or self.trouble is None:
-                    logger.warning("no connection to the broker: {}", error)
+                    logger.warning("no connection to the broker{}: {}", self._where, error)
                 self.trouble = error
             if self.connections > connections:
                 last_good, connections = loop.time(), self.connections
@@ -197,6 +199,7 @@ class Session:
 
     async def _serve(self) -> None:
         address, opened = self._address(), []
+        self._where = f" at {Url.parse(address.url).place}"
         try:
             for side in ("in", "out"):
                 name = f"{self._name} {side}"

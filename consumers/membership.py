@@ -39,6 +39,7 @@ class Membership:
     def tree_for(self, definitions: Definitions) -> Tree:
         """The defined tree, and the removed workstations that may still hold runs."""
         tree = Tree(definitions.domains, dict(definitions.workstations))
+        self._check_none_stranded(tree)
         for name, workstation in self._setup.tree.workstations.items():
             standing = self._engine.custodian.standing(name)
             leaving = name not in definitions.workstations
@@ -54,6 +55,18 @@ class Membership:
                 self._memory.standings.drop(name)
         return tree
 
+    def _check_none_stranded(self, tree: Tree) -> None:
+        """One that is removed has to be reached once more, or it would run its staged days."""
+        before = self._setup.tree
+        for name in sorted(before.workstations.keys() - tree.workstations.keys()):
+            domain, broker = before.workstations[name].domain, before.broker_at(name)
+            after = tree.broker_of(domain if domain in tree.domains else tree.root)
+            if broker != after and self._engine.custodian.standing(name).owns:
+                raise RefusedError(
+                    f"{name} would be removed along with the way to its broker; first stop it "
+                    f"and run `daybreak workstation dead {name}`"
+                )
+
     def enroll(self, name: str, office: TicketOffice) -> Ticket:
         self._check_other(name, "it needs no ticket")
         if self._hearing.is_up(name):
@@ -64,17 +77,18 @@ class Membership:
         self._memory.accounts.put(name, Account(hash_password(password), _hash(token), expires))
         return ticket
 
-    def knock(self, name: str, knock: Knock) -> None:
-        """Repeats and strangers get no answer: the joiner knows by its new password."""
+    def knock(self, name: str, knock: Knock) -> bool:
+        """Says whether the workstation has joined with this key, now or before."""
         account = self._memory.accounts.get(name)
         if not (account and hmac.compare_digest(account.ticket_hash or b"", _hash(knock.token))):
-            return
+            return self._memory.keys.get(name) == knock.key
         self._memory.accounts.put(name, Account(knock.password_hash))
         if not self._engine.custodian.standing(name).owns:
             self._engine.set_standing(name, "new")
         self._engine.set_key(name, knock.key)
         self._hearing.peers.pop(name, None)
         self._plan.emit("workstation.joined", peer=name)
+        return True
 
     def set_drained(self, name: str, drained: bool) -> None:
         self._check_known(name)

@@ -1,166 +1,121 @@
-"""Keeps the broker's exchanges, queues and users in line with the tree."""
+"""Keeps every broker of the site in line with the tree, each at its own pace."""
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
-from loguru import logger
-
-from ..broker import declaring, management, topology
-from ..broker.address import master_address
-from ..broker.amqp import AmqpConnection, ClosedError
+from ..broker.address import BrokerAddress, site_address
+from ..broker.amqp import AmqpConnection
 from ..broker.post import Post
-from ..broker.topology import Declaration
+from ..broker.session import Consumer, Delivery, Session
 from ..host.home import Home
-from ..schema.errors import DaybreakError, UnreachableError
+from ..schema.envelopes import Answer, Reply
+from ..schema.errors import DaybreakError
 from ..schema.memory import ONLY, Memory
+from ..schema.tree import MASTERS_BROKER, Tree
+from .fitting import Fitter
 from .node import Step
 
-_RETRY_SECONDS = 1.0
-_USER = "user"
-_PUBLISHER = "publisher."
-
-type Login = tuple[str, dict[str, str]]  # the password's hash and the permissions
+_SECRETS_SECONDS = 1.0  # between looks at the secrets that name site brokers
+_SITE_HEARTBEAT_SECONDS = 5
 
 
 class Provisioner:
-    """The store lists all that was ever made, so that what is stale goes even after a crash."""
-
     def __init__(
-        self, home: Home, post: Post, memory: Memory, push: Callable[[Step], None]
+        self,
+        home: Home,
+        post: Post,
+        memory: Memory,
+        push: Callable[[Step], None],
+        on_dead_letter: Callable[[Delivery], None] = lambda _: None,
     ) -> None:
-        self._home, self._post, self._memory, self._push = home, post, memory, push
-        self._made: set[Declaration] = set()  # on this connection
-        self._logins: dict[str, Login] = {}
-        self._credentials = {name: _credentials(it) for name, it in self._wanted_logins().items()}
+        self._home, self._post, self._memory = home, post, memory
+        self._on_dead_letter = on_dead_letter
+        self._new_fitter = partial(Fitter, home, post, memory, push)
+        self._own = self._new_fitter(MASTERS_BROKER, lambda: post.session)
+        self._fitters = {MASTERS_BROKER: self._own}
         self._followed: object = None
-        self._settled: object = None
-        self._wanted = asyncio.Event()
-        self.trouble: str | None = None
+        self._passwords = self._password_hashes()
+        self._awaited: set[str] = set()  # the brokers whose users changed last
 
     def refresh(self, *, everything: bool = False) -> None:
-        if everything:
-            self._made, self._logins = set(), {}
-        self._wanted.set()
+        for fitter in self._fitters.values():
+            fitter.refresh(everything=everything)
 
     def follow(self) -> None:
         """Call after each turn."""
-        if (basis := self._basis) != self._followed:
-            self._followed = basis
+        if (basis := self._own.basis) != self._followed:
+            self._followed, before, self._passwords = (
+                basis,
+                self._passwords,
+                self._password_hashes(),
+            )
+            changed = self._passwords.items() - before.items()
+            self._awaited = {self._tree.broker_at(name) for name, _ in changed}
             self.refresh()
 
     def is_settled(self) -> bool:
-        if self.trouble and self._settled != self._basis:
-            raise UnreachableError(f"cannot set up the broker: {self.trouble}")
-        return self._settled == self._basis
+        """A site that is cut off holds up only what concerns it."""
+        brokers = sorted({MASTERS_BROKER} | self._awaited)
+        return all(it in self._fitters and self._fitters[it].is_settled() for it in brokers)
 
-    @property
-    def _basis(self) -> object:
-        memory = self._memory
-        return memory.setup.changes, memory.accounts.changes, memory.publishers.changes
+    def welcome(self, name: str) -> None:
+        """For a joiner who cannot tell by its password that the master has its key."""
+        if key := self._memory.keys.get(name):
+            self._post.tell(name, "calls", Answer(key.hex(), Reply.of(None)))
 
     async def prepare(self, connection: AmqpConnection) -> None:
-        """On each new connection, since the broker may have lost its data."""
-        self._made, self._logins = set(), {}
-        await self._declare(connection)
-        self.refresh()
+        await self._own.prepare(connection)
 
     async def run(self) -> NoReturn:
-        while True:
-            await self._wanted.wait()
-            self._wanted.clear()
-            try:
-                if connection := self._post.session.connection:
-                    basis = self._basis
-                    await self._declare(connection)
-                    await self._admit()
-                    self.trouble, self._settled = None, basis
-                    self._push(lambda: None)  # a turn, since an answer may be waiting for this
-            except (ClosedError, DaybreakError) as error:
-                if self.trouble != str(error):
-                    logger.warning("cannot set up the broker: {}", error)
-                self.trouble = str(error)
-                await asyncio.sleep(_RETRY_SECONDS)
-                self._wanted.set()
+        serving: dict[str, asyncio.Task[None]] = {}
+        known: dict[str, BrokerAddress | None] = {}
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._own.run())
+            while True:
+                wanted = {site: self._address(site) for site in self._tree.site_brokers}
+                for site, _ in known.items() - wanted.items():
+                    serving.pop(site).cancel()
+                    fitter = self._fitters.pop(site)
+                    if site not in wanted:
+                        fitter.forget()
+                for site in wanted.keys() - serving.keys():
+                    serving[site] = group.create_task(_serve(*self._connect(site)))
+                if wanted != known:
+                    self.refresh()  # the Shovels
+                known = wanted
+                await asyncio.sleep(_SECRETS_SECONDS)
+        raise AssertionError
 
-    async def _declare(self, connection: AmqpConnection) -> None:
-        tree = self._memory.setup[ONLY].tree
-        wanted = topology.declarations(self._post.names, tree, self._memory.setup[ONLY].actions)
-        wanted += topology.for_publishers(self._post.names, self._memory.publishers)
-        new = [each for each in wanted if each not in self._made]
-        known = {tuple(each) for each in self._memory.declared.values() if each[0] != _USER}
-        stale = (known | self._made).difference(wanted)
-        self._record(new, [])
-        channel = await connection.channel()
-        try:
-            await declaring.declare(channel, new, private=connection.is_private)
-            # Until now the old paths were the ones that led somewhere.
-            self._post.tree = tree
-            await declaring.remove(channel, sorted(stale, key=len, reverse=True))
-        finally:
-            channel.close()
-        self._made = set(wanted)
-        self._record([], list(stale))
+    @property
+    def _tree(self) -> Tree:
+        return self._memory.setup[ONLY].tree
 
-    def _wanted_logins(self) -> dict[str, Login]:
-        names, memory = self._post.names, self._memory
-        tree, actions = memory.setup[ONLY].tree, memory.setup[ONLY].actions
-        wanted = {
-            name: (account.password_hash, topology.permissions(names, tree, actions, name))
-            for name, account in memory.accounts.items()
-        }
-        for name, publisher in memory.publishers.items():
-            keys = publisher.bindings
-            rights = topology.publisher_permissions(names, name, subscribes=keys is not None)
-            wanted[_PUBLISHER + name] = publisher.password_hash, rights | {"bindings": keys or ""}
-        return wanted
+    def _password_hashes(self) -> dict[str, str]:
+        return {name: account.password_hash for name, account in self._memory.accounts.items()}
 
-    async def _admit(self) -> None:
-        wanted = self._wanted_logins()
-        known = {each[1] for each in self._memory.declared.values() if each[0] == _USER}
-        self._record([(_USER, name) for name in wanted], [])
-        for name in (known | self._logins.keys()) - wanted.keys():
-            await asyncio.to_thread(self._delete, name)
-            self._logins.pop(name, None)
-            self._record([], [(_USER, name)])
-        for name, login in wanted.items():
-            if self._logins.get(name) != login:
-                await asyncio.to_thread(self._put, name, login)
-                self._logins[name] = login
+    def _address(self, site: str) -> BrokerAddress | None:
+        with suppress(DaybreakError):
+            return site_address(self._home, self._tree, site)
+        return None
 
-    def _delete(self, name: str) -> None:
-        address, user = master_address(self._home), self._post.names.user(name)
-        management.delete_user(address, user)
-        if name.startswith(_PUBLISHER):
-            management.delete_queues(address, f"{user}.")
-
-    def _put(self, name: str, login: Login) -> None:
-        address, names, credentials = (
-            master_address(self._home),
-            self._post.names,
-            _credentials(login),
+    def _connect(self, site: str) -> tuple[Fitter, Session]:
+        names, tree = self._post.names, self._tree
+        fitter = self._fitters[site] = self._new_fitter(site, lambda: session)
+        session: Session = Session(
+            partial(site_address, self._home, tree, site),
+            f"daybreak {self._post.workstation} master",
+            names.bridge(site, "down", "end"),
+            [Consumer(names.dead, self._on_dead_letter)],
+            heartbeat=_SITE_HEARTBEAT_SECONDS,
+            prepare=fitter.prepare,
         )
-        if self._credentials.get(name, credentials) != credentials:
-            self._delete(name)  # which cuts off whoever came in with the old ones
-        if name.startswith(_PUBLISHER):
-            management.limit_queues(address, names.publisher("queues"), names.own_queues(None))
-        management.put_user(address, names.user(name), login[0], **login[1])
-        self._credentials[name] = credentials
-
-    def _record(self, made: list[Declaration], gone: list[Declaration]) -> None:
-        declared = self._memory.declared
-
-        def record() -> None:
-            for each in made:
-                if (key := " ".join(each)) not in declared:
-                    declared.put(key, list(each))
-            for each in gone:
-                declared.drop(" ".join(each))
-
-        if made or gone:
-            self._push(record)
+        return fitter, session
 
 
-def _credentials(login: Login) -> tuple[str, str | None]:
-    """What the broker checks only when a connection or a binding is made."""
-    return login[0], login[1].get("bindings")
+async def _serve(fitter: Fitter, session: Session) -> None:
+    async with asyncio.TaskGroup() as group:
+        group.create_task(session.run())
+        group.create_task(fitter.run())

@@ -6,6 +6,7 @@ from .definitions import Domain, Workstation
 
 # No workstation's name can hold "@", so this one never collides.
 MASTER = "@master"
+MASTERS_BROKER = ""  # any other broker goes by the name of the domain that has it
 
 
 class Tree(Struct, frozen=True):
@@ -38,6 +39,23 @@ class Tree(Struct, frozen=True):
     def path_of(self, workstation: str) -> list[str]:
         return self.path(self.workstations[workstation].domain)
 
+    @property
+    def site_brokers(self) -> list[str]:
+        return [name for name, domain in self.domains.items() if domain.broker]
+
+    def broker_of(self, domain: str) -> str:
+        """Its own, or the nearest above."""
+        having = (name for name in reversed(self.path(domain)) if self.domains[name].broker)
+        return next(having, MASTERS_BROKER)
+
+    def broker_at(self, workstation: str) -> str:
+        known = self.workstations.get(workstation)
+        return self.broker_of(known.domain) if known else MASTERS_BROKER
+
+    def bridges_from(self, broker: str) -> list[str]:
+        """The site brokers that hang directly on this one."""
+        return [it for it in self.site_brokers if self.broker_of(self.path(it)[-2]) == broker]
+
     def route(self, source: str, target: str) -> list[str]:
         """The domains that a message crosses: up to the common ancestor, then down."""
         up, down = self.path_of(source), self.path_of(target)
@@ -60,7 +78,8 @@ class Tree(Struct, frozen=True):
 
     def servers(self, domain: str) -> list[str]:
         """Who may run a domain's mailmen, first choice first: manager, backup, then upwards."""
-        domains = (self.domains[name] for name in reversed(self.path(domain)))
+        near = (it for it in self.path(domain) if self.broker_of(it) == self.broker_of(domain))
+        domains = [self.domains[name] for name in near][::-1]
         names = (name for each in domains for name in (each.manager, each.backup))
         return [name for name in dict.fromkeys(names) if name]
 

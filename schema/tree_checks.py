@@ -4,6 +4,7 @@ from .cycles import find_cycles, show_cycle
 from .definitions import Definitions, Domain
 from .nodes import Node
 from .scope import Scope
+from .tree import Tree
 
 # A routing key has 255 bytes, for a domain's path, a workstation's name and a queue's.
 MAX_PATH = 120
@@ -23,6 +24,35 @@ def check_tree(definitions: Definitions, root: Node, scope: Scope) -> None:
     for name, domain in domains.items():
         _check_servers(name, domain, definitions, nodes[name], scope)
     _check_paths(roots, domains, nodes, scope)
+    _check_brokers(definitions, root, scope)
+
+
+def _check_brokers(definitions: Definitions, root: Node, scope: Scope) -> None:
+    domains, nodes = definitions.domains, root.under("domains")
+    if not any(domain.broker for domain in domains.values()):
+        return
+    secrets: dict[str, str] = {}
+    for name, domain in domains.items():
+        if domain.broker and not domain.parent:
+            scope.reject(
+                nodes[name].at("broker"),
+                "the root's broker is the master's; remove this, and set DAYBREAK_BROKER_URL",
+            )
+        elif domain.broker and (other := secrets.setdefault(domain.broker, name)) != name:
+            scope.reject(
+                nodes[name].at("broker"),
+                f"'{other}' has this broker already; put this domain below it, without `broker`",
+            )
+    if scope.problems:  # then paths may lead nowhere
+        return
+    tree = Tree(domains, definitions.workstations)
+    for name, action in definitions.actions.items():
+        if len({tree.broker_at(each) for each in action.workstations}) > 1:
+            scope.reject(
+                root.under("actions")[name].at("workstations"),
+                "these are on different brokers, and an action's movers share one queue; "
+                "keep those of one broker",
+            )
 
 
 def _check_servers(

@@ -4,6 +4,7 @@ with Cluster(folder) as cluster, Station(folder, env=cluster.env) as main:
     cluster[0].kill()  # or freeze(), then thaw(); start() brings it back
 """
 
+import asyncio
 import json
 import os
 import secrets
@@ -16,9 +17,10 @@ from urllib.parse import quote
 import msgspec
 from sites import eventually
 
-from daybreak.broker import private
+from daybreak.broker import management, private
 from daybreak.broker.access import LOOPBACK, free_port, hash_password
 from daybreak.broker.address import BrokerAddress
+from daybreak.broker.amqp import AmqpConnection
 from daybreak.host.certificates import issue_certificate
 from daybreak.host.home import Home, Identity, write_private
 
@@ -184,3 +186,29 @@ class Cluster:
             "DAYBREAK_BROKER_API_URL": self.api_url,
             "DAYBREAK_BROKER_CA": str(self.ca),
         }
+
+
+def load_definitions(address, text):
+    """As an administrator does, who has the API that daybreak was not given."""
+    management._call(address, "POST", ("definitions",), json.loads(text))
+
+
+def at_broker(address, action):
+    """Do something on a channel."""
+
+    async def run():
+        connection = await AmqpConnection.open(address, "test", 10)
+        try:
+            return await action(await connection.channel())
+        finally:
+            await connection.finish()
+
+    return asyncio.run(run())
+
+
+def publish(address, exchange, body, key=""):
+    async def action(channel):
+        channel.raw.basic_publish(exchange, key, body)
+        await channel.call(channel.raw.basic_qos)  # fails if the broker has refused it
+
+    at_broker(address, action)
