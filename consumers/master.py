@@ -86,11 +86,6 @@ class Master(Loop[MasterNode]):
     async def serve(self) -> None:
         await self.run(self._provisioner.run(), self._measure_queues())
 
-    @property
-    def _changing(self) -> list[Consumer]:
-        """The consumers that change the plan."""
-        return [*self._own, *self._inboxes.consumers.values()]
-
     def _committed(self, effects: Effects) -> None:
         node = self.node
         if self._suspended != (node.newday.cycle is not None):
@@ -99,10 +94,10 @@ class Master(Loop[MasterNode]):
             if self._suspended:
                 self.spawn(self._suspend())
             else:
-                for consumer in self._changing:
+                for consumer in self._own:
                     consumer.resume()
         self._provisioner.follow()
-        self._inboxes.follow(suspended=self._suspended)
+        self._inboxes.follow(suspended=self._suspended or bool(node.recovery.awaited))
         self._inboxes.send_replies()
 
     def _turn_ended(self) -> None:
@@ -110,7 +105,7 @@ class Master(Loop[MasterNode]):
             self._loop.call_later(_FLUSH_SECONDS, self._keeper.give_way)
 
     async def _suspend(self) -> None:
-        await asyncio.gather(*(consumer.suspend() for consumer in self._changing))
+        await asyncio.gather(*(consumer.suspend() for consumer in self._own))
         self.push(self.node.newday.suspended)
 
     async def _measure_queues(self) -> NoReturn:

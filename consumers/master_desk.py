@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .master_node import MasterNode
 
 _CONFIDENTIAL = (r.Enroll, r.MakeToken, r.SetPublisher)
+_ORDERING = (r.OrderStream, r.RequestTransfer, r.Publish, r.SettleRejected)
 _CONFIDENTIAL_SECONDS = 120  # a gateway asks again for less than this
 
 
@@ -34,6 +35,7 @@ class MasterDesk(Desk):
         self._accounts = Accounts(node.plan)
         self._confidential: dict[str, tuple[Reply, float]] = {}  # by key, with its time
         self._listening: list[tuple[Call, str, float]] = []  # for whom, and since when
+        self._put_off: dict[str, Call] = {}  # by id
 
     def take(self, call: Call) -> None:
         match call.request:
@@ -42,15 +44,34 @@ class MasterDesk(Desk):
             ):
                 # These are refused while it runs, and one just stopped still looks as if it did.
                 self._listening.append((call, name, self._plan.now))
+            case request if isinstance(request, _ORDERING) and self._node.recovery.awaited:
+                self._put_off[call.id] = call
             case _:
                 super().take(call)
 
     def listen(self) -> None:
         """Take the calls about a workstation that has since been heard, or has fallen silent."""
+        if self._put_off:
+            self._take_put_off()
         listening, self._listening = self._listening, []
         for call, name, since in listening:
             if self._hearing.is_up(name) and not self._hearing.heard_since(name, since):
                 self._listening.append((call, name, since))
+            else:
+                super().take(call)
+
+    def _take_put_off(self) -> None:
+        awaited = self._node.recovery.awaited
+        if not all(map(self._hearing.is_down, awaited)):
+            return
+        calls, self._put_off = self._put_off, {}
+        for call in calls.values():
+            if awaited:
+                refusal = RefusedError(
+                    f"the store was restored, and {words.some(awaited)} has yet to say what it "
+                    "holds; start it, or give it up with `daybreak workstation dead`"
+                )
+                self._answers.append((call, Reply.of(refusal)))
             else:
                 super().take(call)
 

@@ -20,6 +20,7 @@ from .membership import Membership, TicketOffice
 from .newday import NewDay
 from .node import Node
 from .premises import Premises
+from .recovery import Recovery
 from .staging import Stager
 
 
@@ -49,6 +50,7 @@ class MasterNode(Node[MasterEngine]):
         self.history = History(engine, store)
         self.stager = Stager(engine, store, self.history)
         self.newday = NewDay(engine, self.stager)
+        self.recovery = Recovery(engine, self.stager, self.history)
         self.membership = Membership(engine, self.links, self.hearing)
         self.desk = MasterDesk(self)
         if self.plan.setup is None:
@@ -73,14 +75,17 @@ class MasterNode(Node[MasterEngine]):
             case Report():
                 self.history.recall(message.statuses)
             case Inventory():
-                if self.engine.custodian.standing(sender).restored:
+                if is_ahead := self.engine.custodian.standing(sender).restored:
                     self.newday.leap(message.day)
                 self.history.recall(copy.order.id for copy in message.runs)
+                if is_ahead:
+                    self.recovery.note(message)
             case Act():
                 self.history.recall([message.run])
         self.engine.receive(sender, message)
 
     def _after_inputs(self) -> None:
+        self.recovery.complete()
         self.desk.listen()
         self.newday.advance()
 

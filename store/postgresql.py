@@ -1,5 +1,6 @@
 """Connecting to PostgreSQL, with the settings that a store relies on."""
 
+import select
 from typing import Any
 
 from sqlalchemy import Connection, NullPool, create_engine, event
@@ -44,7 +45,6 @@ def connect(url: str, *, writer: bool, name: str) -> Connection:
         use_native_hstore=False,
         # One answer sees one state.
         isolation_level="READ COMMITTED" if writer else "REPEATABLE READ",
-        execution_options={"postgresql_readonly": not writer},
     )
 
     @event.listens_for(engine, "connect")
@@ -62,5 +62,16 @@ def connect(url: str, *, writer: bool, name: str) -> Connection:
             if driver.execute("SHOW synchronous_commit").fetchone()[0] == "off":
                 driver.execute("SET synchronous_commit = on")  # or a crash would lose commits
         driver.commit()
+        driver.read_only = not writer
 
+    if not writer:  # a writer must know that it was cut off, since its lease went with that
+        event.listen(engine, "begin", _replace_if_cut_off)
     return engine.connect()
+
+
+def _replace_if_cut_off(connection: Connection) -> None:
+    """An idle connection has nothing to read but the news of its end."""
+    if not connection.invalidated:
+        driver: Any = connection.connection.driver_connection
+        if select.select([driver], [], [], 0)[0]:
+            connection.invalidate()

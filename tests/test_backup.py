@@ -5,12 +5,14 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from pairs import frozen
 from postgres import Postgres
 from relay import Network
 from sites import Station, eventually, new_day_in
 
 from daybreak.host.roster import end_processes
 from daybreak.host.secrets import read_secret, set_secret
+from daybreak.schema.errors import UnreachableError
 from daybreak.schema.requests import OrderStream
 from daybreak.schema.views import Ordered
 
@@ -61,12 +63,24 @@ def go_back_in_time(network, name):
     main.cli("backup", backup)
     finish(network, before, f"before-{name}")
     after, restores = order(network, f"after-{name}"), len(main.events("store.restored"))
+    eventually(lambda: main.events("run.started", run=after.runs[0]))
+    orders = len(main.events("stream.ordered"))
     replaced = main.json("restore", backup, "--yes", "--reason", name)["replaced"]
     assert (main.home.path / replaced).is_file()
-    main.up()
-    finish(network, after, f"after-{name}")
-    main.await_state(before.pattern, "ok")
-    assert [main.marks()[run] for run in (*before.runs, *after.runs)] == [1] * 6
+    with frozen(*map(network["lon1"].pid, ("supervisor", "agent"))):
+        main.up()
+        # Taken now, it would get the id of the instance that only the agents know of.
+        request = OrderStream(target="chain", vars={"GATE": f"after-{name}"})
+        with pytest.raises(UnreachableError, match="may still take effect"):
+            main.client.post("order", request, Ordered, within=0.5)
+    later = main.await_event("stream.ordered", orders + 1)["message"].removeprefix("ordered ")
+    main.await_state(after.runs[2], "held")  # no agent had this one
+    main.cli("release", after.runs[2])
+    main.open_gate(f"after-{name}")
+    patterns = {before.pattern, after.pattern, later}
+    for pattern in patterns:
+        main.await_state(pattern, "ok")
+    assert [main.marks()[run] for each in patterns for run in main.runs(each)] == [1] * 9
     assert main.await_event("store.restored", restores + 1)["reason"] == name
     numbers = [it["seq"] for it in main.events()]
     assert numbers == sorted(set(numbers))
