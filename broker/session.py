@@ -141,6 +141,10 @@ class Session:
         self.trouble: ClosedError | UnreachableError | None = None
 
     @property
+    def can_publish(self) -> bool:
+        return self._outlet is not None
+
+    @property
     def ready(self) -> bool:
         consuming = all(each.started.is_set() for each in self._consumers if each.wanted)
         return self._outlet is not None and consuming
