@@ -1,14 +1,17 @@
 """The views of what has happened: events, the audit trail, and rejected messages."""
 
-from fnmatch import fnmatchcase
+import fnmatch
+from operator import ge, lt
 
 from sqlalchemy import ColumnElement, true
 
 from ..schema import requests as r
 from ..schema.access import PUBLISHER
+from ..schema.errors import InvalidError
 from ..schema.events import CATALOGUE, Event, flatten
 from ..schema.packing import expand
 from ..schema.patterns import Pattern
+from ..schema.problems import suggest
 from ..schema.runs import RunId
 from ..schema.views import EventPage, RejectedView
 from ..store.reading import Reader
@@ -25,12 +28,23 @@ def list_events(store: Reader, facts: StoredFacts, request: r.ListEvents) -> Eve
     """Those after a number, or else the newest. Oldest first either way."""
     levels = _LEVELS[_LEVELS.index(request.level) :]
     names = [name for name, level in CATALOGUE.items() if level in levels]
-    names = [name for name in names if fnmatchcase(name, request.event)]
+    names = fnmatch.filter(names, request.event)
+    if not fnmatch.filter(CATALOGUE, request.event):
+        fix = suggest(request.event, CATALOGUE, "see the catalogue in docs/monitoring.md")
+        raise InvalidError(f"{request.event!r} matches no event; {fix}")
     where: list[ColumnElement[bool]] = [
         events.c.event.in_(names) if len(names) < len(CATALOGUE) else true()
     ]
-    if request.audit:
-        where.append(events.c.audit)
+    if request.event == "*":  # or a quiet site would show nothing else
+        where.append(events.c.event != "watchdog.heartbeat")
+    if request.audit or request.user:
+        where.append(events.c.audit == true())
+    if request.before is not None:
+        where.append(events.c.number < request.before)
+    for moment, compare in ((request.since, ge), (request.until, lt)):
+        if moment:
+            zoned = moment.replace(tzinfo=moment.tzinfo or facts.clock.zone)
+            where.append(compare(events.c.time, zoned.timestamp()))
     if request.workstation:
         where.append(events.c.workstation == request.workstation)
     pattern = Pattern.parse(request.run) if request.run else None
@@ -43,14 +57,16 @@ def list_events(store: Reader, facts: StoredFacts, request: r.ListEvents) -> Eve
             and (not pattern or (isinstance(run, str) and pattern.matches(RunId.parse(run))))
         )
 
-    found, reached = [], store.last_event()
+    found, stopped_at = [], None
     for count, (number, event) in enumerate(store.search_events(*where, after=request.after), 1):
         if is_wanted(event):
             found.append(flatten(number, event, facts.clock.zone))
         if len(found) >= request.limit or count >= _MOST_READ:
-            reached = reached if request.after is None else number
+            stopped_at = number
             break
-    return EventPage(found[::-1] if request.after is None else found, reached)
+    if request.after is None:
+        return EventPage(found[::-1], store.last_event(), stopped_at)
+    return EventPage(found, stopped_at or store.last_event())
 
 
 def rejected(store: Reader, facts: StoredFacts, request: r.ListRejected) -> list[RejectedView]:

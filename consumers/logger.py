@@ -1,87 +1,91 @@
-"""Writes the event log: each event of this home's store once, in order."""
+"""The logger's process, where all that follows the events runs: log, announcer and notifiers."""
 
 import asyncio
-import os
-from contextlib import suppress
-from datetime import datetime, tzinfo
-from typing import Any
-from zoneinfo import ZoneInfo
+import time
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any, NoReturn
 
-import msgspec
-from loguru import logger
-
-from ..host.bell import Bell
-from ..host.home import Home, write_private
-from ..host.logs import literal_path
+from ..host.cursors import drop_cursor, read_cursors, write_cursor
+from ..host.home import Home
 from ..host.pulse import Pulse
-from ..host.status import log_position, read_site_view
-from ..schema.events import Event, flatten
+from ..host.settings import load_settings
+from ..schema.definitions import Notify
+from ..schema.memory import ONLY
 from ..store.reading import Reader
+from .event_log import keep_log, last_written
+from .feed import Feed
+from .notifier import notifiers
 from .reader import wait_for_store
 from .role import run_role
 
-_BATCH = 5000
-_GATHER_SECONDS = 0.05  # so that a busy site wakes this process less often than it commits
-_IDLE_SECONDS = 1.0
-_TAIL_BYTES = 1024 * 1024
-_ROTATION = "100 MB"
-_FILES_KEPT = 10
+ANNOUNCER = "announcer"
+_FROZEN_SECONDS = 60
+
+type Work = Callable[[], Coroutine[Any, Any, NoReturn]]
 
 
-class EventLog:
-    def __init__(self, home: Home, store: Reader) -> None:
-        self._home, self._store = home, store
-        with store.connection.begin():
-            self.position = store.last_event_within(*self._last_written())
-        logger.add(
-            literal_path(home.event_log),
-            filter=lambda record: "event" in record["extra"],
-            rotation=_ROTATION,
-            retention=_FILES_KEPT,
-            catch=False,  # a line that was not written must be written after the restart
-            diagnose=False,
-            encoding="utf-8",
-        )
-        self._lines = logger.bind(event=True).opt(raw=True)
+async def keep_readers(feed: Feed) -> NoReturn:
+    """Runs those that the site wants, on its active master alone. Each is named as its cursor."""
+    running: dict[str, asyncio.Task[NoReturn]] = {}
+    targets: dict[str, Notify] = {}
+    basis: object = None
+    async with asyncio.TaskGroup() as group:
+        while True:
+            await feed.next_look()
+            wanted: dict[str, Work] = {}
+            before = basis
+            if feed.active:
+                if (now := (feed.site.version, feed.site.subscribers)) != basis:
+                    basis, (found, subscribers) = now, await feed.read(_wishes)
+                    targets.clear()  # in place, since running notifiers follow it
+                    targets |= found
+                wanted |= notifiers(feed, targets)
+                if subscribers:
+                    from .announcer import announce  # most sites never need pika here
 
-    def write_more(self) -> bool:
-        with self._store.connection.begin():
-            events = list(self._store.events(self.position, _BATCH))
-        if not events:
-            return False
-        view = read_site_view(self._home)
-        zone = ZoneInfo(view.timezone if view and view.timezone else self._home.identity().timezone)
-        self._lines.info(b"".join(_line(*each, zone) for each in events).decode())
-        self.position = events[-1][0]
-        position = f"{self.position} {events[-1][1].time}"
-        write_private(self._home.log_position, position.encode(), durable=False)
-        return True
-
-    def _last_written(self) -> tuple[int, float]:
-        """The number and the time of the last event in the log. A restored store has others."""
-        with suppress(OSError, ValueError, KeyError), self._home.event_log.open("r+b") as file:
-            start = file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            whole = file.read().rpartition(b"\n")[0]
-            if whole or not start:
-                file.truncate(start + len(whole) + bool(whole))  # a line that a crash cut short
-            last = msgspec.json.decode(whole.rpartition(b"\n")[2], type=dict[str, Any])
-            return last["seq"], datetime.fromisoformat(last["time"]).timestamp() + 0.002
-        return log_position(self._home)  # the file has just been rotated
+                    wanted[ANNOUNCER] = partial(announce, feed, ANNOUNCER)
+            else:
+                basis = None
+            if feed.active and (wanted.keys() != running.keys() or basis != before):
+                for name in read_cursors(feed.home).keys() - wanted:
+                    drop_cursor(feed.home, name)
+            for name in running.keys() - wanted:
+                running.pop(name).cancel()
+            running |= {name: group.create_task(wanted[name]()) for name in wanted.keys() - running}
+    raise AssertionError
 
 
-def _line(number: int, event: Event, zone: tzinfo) -> bytes:
-    return msgspec.json.encode(flatten(number, event, zone)) + b"\n"
+def _wishes(store: Reader) -> tuple[dict[str, Notify], bool]:
+    memory = store.memory("setup", "publishers")
+    setup = memory.setup.get(ONLY)
+    return setup.notify if setup else {}, any(it.bindings for it in memory.publishers.values())
+
+
+async def rewind_cursors(feed: Feed) -> None:
+    """A restored store gives its lost events' numbers to new ones, which must not be missed."""
+    number, moment = last_written(feed.home)
+    known = await feed.read(lambda store: store.last_event_within(number, moment))
+    reach = known if known < number else await feed.read(Reader.last_event)
+    for name, place in read_cursors(feed.home).items():
+        if place > reach:
+            write_cursor(feed.home, name, reach)
+
+
+async def _keep_pulse(pulse: Pulse, feed: Feed) -> NoReturn:
+    while True:
+        if time.monotonic() < feed.answered + _FROZEN_SECONDS:
+            pulse.beat()
+        await asyncio.sleep(1)
 
 
 async def main(home: Home, pulse: Pulse, name: str) -> None:
-    log = EventLog(home, await wait_for_store(home, pulse))
-    bell = Bell(home.log_bell)
-    while True:
-        pulse.beat()
-        if log.write_more():
-            await asyncio.sleep(_GATHER_SECONDS)
-        else:
-            bell.wait(_IDLE_SECONDS)
+    feed = Feed(home, await wait_for_store(home, pulse))
+    async with asyncio.TaskGroup() as group:
+        group.create_task(_keep_pulse(pulse, feed))
+        await rewind_cursors(feed)
+        for work in (feed.run(), keep_log(feed, load_settings(home)), keep_readers(feed)):
+            group.create_task(work)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,10 @@ def write_cursor(home: Home, name: str, number: int) -> None:
     write_private(home.cursors / name, str(number).encode())
 
 
+def drop_cursor(home: Home, name: str) -> None:
+    (home.cursors / name).unlink(missing_ok=True)
+
+
 def read_cursors(home: Home) -> dict[str, int]:
     found = {path.name: read_cursor(home, path.name) for path in home.cursors.glob("[!.]*")}
     return {name: number for name, number in found.items() if number is not None}

@@ -2,10 +2,14 @@
 
 import logging
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from loguru import logger
 
 from .home import Home
+
+if TYPE_CHECKING:
+    from loguru import Record
 
 _FORMAT = "{time:YYYY-MM-DDTHH:mm:ss.SSSZ} {level} {message}"
 # These report each failed connection several times over, with tracebacks. The role that
@@ -24,6 +28,8 @@ def literal_path(path: Path) -> str:
 
 def start_diagnostics(home: Home, name: str) -> None:
     logger.remove()
+    # Users' text gets into messages, and must not pass for a line of its own.
+    logger.configure(patcher=_indent)
     logger.add(
         literal_path(diagnostics_file(home, name)),
         level="INFO",
@@ -42,6 +48,11 @@ def start_diagnostics(home: Home, name: str) -> None:
     logging.captureWarnings(True)
     for noisy in _RECONNECT_NOISE:
         logging.getLogger(noisy).setLevel(logging.CRITICAL)
+
+
+def _indent(record: Record) -> None:
+    if "event" not in record["extra"]:
+        record["message"] = "\n  ".join(record["message"].splitlines())
 
 
 class _Forward(logging.Handler):
