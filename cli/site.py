@@ -97,7 +97,9 @@ def enroll(name: Name) -> None:
 
     Example: `daybreak enroll lon3 > lon3.ticket`
     """
-    show_json(Client().post("enroll", Enroll(name=name), dict[str, Any]))
+    show_json(ticket := Client().post("enroll", Enroll(name=name), dict[str, Any]))
+    if ticket.get("keeps_password"):
+        say("first have the output of `daybreak broker definitions` loaded at its broker")
     say(f"keep this ticket private, and run `daybreak up --join FILE` with it on {name}")
 
 

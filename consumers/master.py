@@ -65,7 +65,7 @@ class Master(Loop[MasterNode]):
         if lease:
             office.took_over = lease.taken_from not in ("", post.workstation)
             self.push(partial(self._took_lease, lease))
-        self._provisioner = Provisioner(home, post, memory, self.push)
+        self._provisioner = Provisioner(home, post, memory, self.push, self._on_dead_letter)
         office.settled = self._provisioner.is_settled
         self._inboxes = Inboxes(post, node, self.push)
         self._next_repair = 0.0
@@ -168,7 +168,8 @@ class Master(Loop[MasterNode]):
     def _take_other(self, envelope: Envelope) -> None:
         name = envelope.sender
         if isinstance(envelope.body, Knock):
-            self.node.membership.knock(name, envelope.body)
+            if self.node.membership.knock(name, envelope.body):
+                self.push(partial(self._provisioner.welcome, name))  # once that is committed
         elif isinstance(envelope.body, Shadowed):
             message = f"a second agent tried to run as {name}, and was refused; remove its home"
             self.complain("workstation.duplicate", message)
