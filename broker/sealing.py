@@ -35,17 +35,19 @@ def seal(envelope: Envelope, key: Key) -> bytes:
 def unseal(data: bytes, key_of: Callable[[Envelope], bytes | None] | None) -> Envelope:
     """Read an envelope and check it against the key that `key_of` expects, if that is given."""
     try:
-        version, signature, signed = msgpack.unpackb(data)
+        version, signature, signed = msgpack.unpackb(data, max_array_len=3, max_map_len=0)
         if version != FORMAT:
             raise SealError(
                 f"it has format {version!r:.20} and this daybreak reads {FORMAT}; "
                 "upgrade the older workstation"
             )
+        if not (isinstance(signature, bytes) and isinstance(signed, bytes)):
+            raise TypeError
         envelope = _decode(expand(signed, _LARGEST_EXPANDED))
         public = key_of(envelope) if key_of else None
         if key_of and not (public and is_signed(public, signature, signed)):
             message = f"it does not bear the signature of {envelope.sender!r:.110}"
             raise SealError(message, stranger=public is None)
-    except (ValueError, TypeError, RecursionError, msgspec.DecodeError) as error:
+    except (ValueError, TypeError, OverflowError, RecursionError, msgspec.DecodeError) as error:
         raise SealError(f"it is not an envelope ({type(error).__name__})") from None
     return envelope
