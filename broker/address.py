@@ -33,9 +33,10 @@ def broker_address(home: Home) -> BrokerAddress:
 
 def master_address(home: Home) -> BrokerAddress:
     """With the right to declare and to write anywhere."""
-    identity, settings = home.identity(), load_settings(home)
+    settings = load_settings(home)
     if settings.broker_url:
         return BrokerAddress(settings.broker_url, settings.broker_api_url, _own_ca(settings))
+    identity = home.identity()
     if backup := identity.backup:
         return BrokerAddress(backup.broker_url, backup.broker_api_url, identity.broker_ca)
     access = _private_access(home)

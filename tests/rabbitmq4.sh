@@ -14,7 +14,7 @@ if [ ! -x "$root/usr/lib/rabbitmq/bin/rabbitmq-server" ] || [ -e "$root/debootst
     mkdir -p "$root"
     debootstrap --variant=minbase --include=rabbitmq-server trixie "$root" ${mirror:+"$mirror"} >&2
 fi
-export DAYBREAK_RABBITMQ_BIN="$root/daybreak"
+export RABBITMQ4_ROOT="$root" DAYBREAK_RABBITMQ_BIN="$root/daybreak"
 mkdir -p "$DAYBREAK_RABBITMQ_BIN"
 cat > "$DAYBREAK_RABBITMQ_BIN/new.$$" <<'WRAPPER'
 #!/bin/sh
