@@ -30,7 +30,9 @@ def _entries(panel: str, module: str, views: str = "", changes: str = "") -> dic
 COMMANDS = {
     **_entries("The site", "updown", changes="up down"),
     **_entries("The site", "status", "status doctor"),
+    **_entries("The site", "broker", "broker"),
     **_entries("The site", "site", "route", "newday switchover clock workstation enroll"),
+    **_entries("The site", "backups", changes="backup restore move-store"),
     **_entries("The site", "secrets", changes="secret"),
     **_entries("Definitions", "checking", "check schema"),
     **_entries("Definitions", "forecast", "forecast"),
@@ -39,6 +41,8 @@ COMMANDS = {
     **_entries("Watching", "runs", "runs why log"),
     **_entries("Watching", "waiting", "wait"),
     **_entries("Watching", "alerts", changes="alerts"),
+    **_entries("Watching", "events", "events audit"),
+    **_entries("Watching", "notify", "notify"),
     **_entries("Access", "accounts", changes="user publisher rejected"),
     **_entries("Transfers", "transfers", "transfers host-key", "transfer"),
     **_entries("Steering", "ordering", changes="order condition"),

@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from ..plan import words
 from ..schema.errors import InvalidError, RefusedError, UnreachableError
 from ..schema.locations import is_text
 from ..schema.requests import ListTransfers, RequestTransfer
@@ -62,7 +63,7 @@ def transfer(
     if any(it.state != "done" for it in found):
         raise UnreachableError("timed out, and the transfers go on; see `daybreak transfers`")
     files, size = sum(it.files or 0 for it in found), sum(it.size or 0 for it in found)
-    say(f"{count(files, 'file')}, {_size(size)}, verified")
+    say(f"{count(files, 'file')}, {words.size(size)}, verified")
 
 
 def _is_stuck(it: TransferView) -> bool:
@@ -173,20 +174,15 @@ def _state(it: TransferView) -> str:
 def _progress(it: TransferView) -> str | None:
     if it.size is None:
         return None
-    return f"{it.bytes * 100 // (it.size or 1)}% of " * (it.state == "active") + _size(it.size)
+    return f"{it.bytes * 100 // (it.size or 1)}% of " * (it.state == "active") + words.size(it.size)
 
 
 def _outlook(it: TransferView) -> str | None:
     if it.rate:
-        return f"{_size(it.rate)}/s, {duration(it.seconds_left or 0)} left"
+        return f"{words.size(it.rate)}/s, {duration(it.seconds_left or 0)} left"
     if (
         it.starts_at
         and (left := datetime.fromisoformat(it.starts_at).timestamp() - time.time()) > 0
     ):
         return f"starts in {duration(left)}" + (f", after: {it.error}" if it.error else "")
     return it.error
-
-
-def _size(size: float) -> str:
-    power = min(4, max(0, int(size).bit_length() - 1) // 10)
-    return f"{size / 1024**power:.1f} {' KMGT'[power]}iB" if power else f"{size:.0f} B"

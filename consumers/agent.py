@@ -49,7 +49,10 @@ _MARKER_DAYS = 7
 class Agent(Loop[AgentNode]):
     def __init__(self, home: Home, pulse: Pulse) -> None:
         post, boot = Post(home), boot_id()
-        identity, store = post.identity, Store(open_store(home.agent_store))
+        identity, store = (
+            post.identity,
+            Store(open_store(home.agent_store, partial(pulse.beat, "starting"))),
+        )
         leads = not identity.master
         node = AgentNode(
             identity.site, store, time.time(), name=post.workstation, boot=boot, leads=leads

@@ -59,3 +59,8 @@ def failure(reason: Reason | None, status: Status) -> str:
         "expired": "expired",
     }[reason or "exit"]
     return f"{text} ({status.note})" if status.note else text
+
+
+def size(amount: float) -> str:
+    power = min(4, max(0, int(amount).bit_length() - 1) // 10)
+    return f"{amount / 1024**power:.1f} {' KMGT'[power]}iB" if power else f"{amount:.0f} B"

@@ -43,7 +43,7 @@ def _entries(
 def _summary(record: Record, value: Any) -> list[str]:
     if isinstance(value, Stream):
         return [f"{len(value.jobs):,} job" + ("" if len(value.jobs) == 1 else "s")]
-    return [f"{name}: {_show(each)}" for name, each in record.write_keys(value).items()]
+    return [f"{name}: {one_line(each)}" for name, each in record.write_keys(value).items()]
 
 
 def _changed(what: str, record: Record, old: Any, new: Any) -> Iterator[Difference]:
@@ -62,21 +62,23 @@ def _changed(what: str, record: Record, old: Any, new: Any) -> Iterator[Differen
 
 def _details(name: str, *written: Any, by_key: bool) -> list[str]:
     if not by_key:
-        return [f"{name}: {' -> '.join(map(_show, written))}"]
+        return [f"{name}: {' -> '.join(map(one_line, written))}"]
     old, new = (each or {} for each in written)
     changed = (key for key in old | new if old.get(key) != new.get(key))
-    return [f"{name}.{key}: {_show(old.get(key))} -> {_show(new.get(key))}" for key in changed]
+    return [
+        f"{name}.{key}: {one_line(old.get(key))} -> {one_line(new.get(key))}" for key in changed
+    ]
 
 
-def _show(value: Written | None) -> str:
+def one_line(value: Written | None) -> str:
     """One line of YAML."""
     match value:
         case None:
             return UNSET
         case list():
-            return f"[{', '.join(map(_show, value))}]"
+            return f"[{', '.join(map(one_line, value))}]"
         case dict():
-            return "{" + ", ".join(f"{key}: {_show(each)}" for key, each in value.items()) + "}"
+            return "{" + ", ".join(f"{key}: {one_line(each)}" for key, each in value.items()) + "}"
         case str() if _needs_no_quotes(value):
             return value
     return json.dumps(value, ensure_ascii=isinstance(value, str) and not value.isprintable())

@@ -187,6 +187,7 @@ class Publish(Change, kw_only=True):
     body: bytes
     content_type: str | None = None
     message_id: str | None = None
+    more: list[Publish] = []  # the same sender's next ones, which share its call
 
 
 class SettleRejected(Change, kw_only=True):

@@ -194,6 +194,8 @@ class Credentials(Struct):
     exchange: str
     ca: str | None  # PEM, if the broker's certificate is daybreak's own
     token: str = ""
+    urls: list[str] = []  # one for each of the broker's hosts
+    needs_loading: bool = False  # the broker's administrator has yet to make the user
 
 
 class Counts(Struct):

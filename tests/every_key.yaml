@@ -33,7 +33,7 @@ actions:
     concurrency: 3
     parallel: 2
     agents: shared
-    workstations: [main, lon1]
+    workstations: [lon2, lon1]
     countdown: 20s
     rate: 10MiB/s
     mode: move
