@@ -3,16 +3,11 @@
 import time
 from tempfile import TemporaryDirectory
 
+from figures import cpu_seconds
 from sites import Station, new_day_in
-
-from daybreak.host.roster import find_processes
 
 SIZES = (500, 2000)
 SITE = {"site": new_day_in()}
-
-
-def cpu_seconds(site: Station) -> float:
-    return sum(sum(each.cpu_times()[:4]) for each in find_processes(site.home))
 
 
 def measure(site: Station, way: str, count: int) -> None:

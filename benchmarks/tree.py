@@ -12,6 +12,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import psutil
+from figures import report
 from sites import Station, eventually, new_day_in
 
 from daybreak.consumers import agent, mailman
@@ -43,11 +44,6 @@ def tree(domains: dict[str, list[str]]) -> dict:
 
 def ticket(master: Station, name: str) -> str:
     return json.dumps(master.client.post("enroll", Enroll(name=name), dict))
-
-
-def report(what: str, value: float, unit: str, target: float) -> None:
-    verdict = "met" if value <= target else "MISSED"
-    print(f"{what}: {value:.1f} {unit} (target {target} {unit}: {verdict})", flush=True)
 
 
 def two_agents(folder: Path) -> None:
