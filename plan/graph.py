@@ -88,15 +88,15 @@ class Graph:
         order = run.order
         self.runs[order.id] = run
         self.days.setdefault(order.day, {})[order.id] = run
-        group = self._groups.get(order.group)
+        group = self._groups.get(name := order.group)
         if group is None:
-            group = self._groups[order.group] = _Group(order.day)
+            group = self._groups[name] = _Group(order.day)
             highest = self._instances.setdefault(order.day, {})
             highest[order.stream] = max(order.instance, highest.get(order.stream, 0))
         group.members[order.id] = run
         self._kinds[order.id] = kind = _kind(run.status)
         group.tally[kind] += 1
-        self._announce(order.id, order.group)
+        self._announce(order.id, name)
         if order.after or order.after_any:
             self._link(order)
 
@@ -106,12 +106,12 @@ class Graph:
         del self.runs[order.id], self.days[order.day][order.id]
         if not self.days[order.day]:
             del self.days[order.day], self._instances[order.day]
-        group = self._groups[order.group]
+        group = self._groups[name := order.group]
         del group.members[order.id]
         group.tally[self._kinds.pop(order.id)] -= 1
         if not group.members:
-            del self._groups[order.group]
-        self._announce(order.id, order.group)
+            del self._groups[name]
+        self._announce(order.id, name)
 
     def reorder(self, run: Run, order: Order) -> None:
         self._unlink(run.order)
@@ -124,10 +124,10 @@ class Graph:
         old, new = self._kinds[order.id], _kind(run.status)
         if old != new:
             self._kinds[order.id] = new
-            tally = self._groups[order.group].tally
+            tally = self._groups[name := order.group].tally
             tally[old] -= 1
             tally[new] += 1
-            self._announce(order.id, order.group)
+            self._announce(order.id, name)
 
     def hold_whole(self, through: str) -> None:
         first, last = sorted((self._through, through))

@@ -117,7 +117,7 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     @property
     def group(self) -> str:
         """The id of its stream's instance."""
-        return str(RunId(self.stream, "*", self.day, self.instance))
+        return f"{self.stream}/*{self.id[self.id.rindex('@') :]}"
 
     @property
     def predecessors(self) -> tuple[Predecessor, ...]:

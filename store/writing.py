@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from functools import partial
 from importlib import import_module
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -30,8 +31,10 @@ from .tables import alerts, events, outbox, receipts, rejected, runs, versions
 
 _encode = msgspec.msgpack.Encoder().encode
 _PURGED_AT_ONCE = 1000
+_KEYS_AT_ONCE = 10_000  # a statement has only so many parameters
 _REJECTED_BYTES = 256 * 2**20
 _ADD_REJECTED = insert(rejected)
+_KNOWN_KEYS = select(receipts.c.key).where(receipts.c.key.in_(bindparam("keys", expanding=True)))
 
 
 _ORDER = ("id", "stream", "job", "day", "instance", "workstation", "action", "order_")
@@ -86,10 +89,12 @@ class Store(Reader):
         self._add_alert = prepared(insert(alerts), ("number",))
         self._put_receipt = put(receipts, 1, "key", "day", "reply")
         self._receipts: dict[str, tuple[str, Reply | None]] = {}  # of this turn
+        self._new_keys: set[str] = set()  # likewise
         with connection.begin():
             self.event_number = self.last_event()
 
     def commit(self) -> None:
+        self._new_keys.clear()
         if self._receipts:
             self._put_receipt.run(
                 (digest(key), day, _encode(reply) if reply else None)
@@ -143,7 +148,15 @@ class Store(Reader):
         self._receipts[key] = day or FOREVER, reply
 
     def receipt(self, key: str) -> tuple[bool, Reply | None]:
-        return (True, self._receipts[key][1]) if key in self._receipts else super().receipt(key)
+        if key in self._receipts:
+            return True, self._receipts[key][1]
+        return (False, None) if key in self._new_keys else super().receipt(key)
+
+    def look_ahead(self, keys: Iterable[str]) -> None:
+        """Learn in one query which of these have no receipt, since this turn will ask of each."""
+        if len(wanted := {digest(key): key for key in islice(keys, _KEYS_AT_ONCE)}) > 1:
+            known = set(self.connection.scalars(_KNOWN_KEYS, {"keys": list(wanted)}))
+            self._new_keys.update(key for each, key in wanted.items() if each not in known)
 
     def reject(
         self, number: int, time: float, sender: str, reason: str, message: Publish, body: bytes
