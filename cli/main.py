@@ -34,6 +34,7 @@ COMMANDS = {
     **_entries("The site", "site", "route", "newday switchover clock workstation enroll"),
     **_entries("The site", "backups", changes="backup restore move-store"),
     **_entries("The site", "secrets", changes="secret"),
+    **_entries("Definitions", "starting", "init"),
     **_entries("Definitions", "checking", "check schema"),
     **_entries("Definitions", "forecast", "forecast"),
     **_entries("Definitions", "applying", "versions", "apply"),

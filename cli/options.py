@@ -9,6 +9,7 @@ import typer
 
 from ..host.home import Home
 from ..host.settings import find_home
+from .completing import offer
 
 
 class Given:
@@ -64,7 +65,12 @@ def _parse_day(text: str) -> date:
 
 Defs = Annotated[Path, typer.Argument(metavar="DEFS", help="A YAML file, or a folder of them.")]
 Pattern = Annotated[
-    str, typer.Argument(metavar="PATTERN", help="A run id, stream/job, or a pattern like stream/*.")
+    str,
+    typer.Argument(
+        metavar="PATTERN",
+        help="A run id, stream/job, or a pattern like stream/*.",
+        autocompletion=offer("jobs"),
+    ),
 ]
 RunMissed = Annotated[
     bool,

@@ -9,6 +9,7 @@ from ..schema.errors import InvalidError
 from ..schema.requests import ListConditions, OrderStream, SetCondition
 from ..schema.views import ConditionView, Ordered
 from .client import Client
+from .completing import offer
 from .options import day_option
 from .site import change
 from .terminal import answer, answer_table, moment, say, some
@@ -16,7 +17,10 @@ from .waiting import Timeout, await_runs, insist_on_ok, tally
 
 
 def order(
-    target: Annotated[str, typer.Argument(metavar="STREAM[/JOB]", help="What to order.")],
+    target: Annotated[
+        str,
+        typer.Argument(metavar="STREAM[/JOB]", help="What to order.", autocompletion=offer("jobs")),
+    ],
     day: Annotated[date | None, day_option(help="The day to order it for.")] = None,
     var: Annotated[
         list[str] | None, typer.Option(metavar="K=V", help="Set one of the stream's vars.")

@@ -10,12 +10,18 @@ import typer
 from ..schema.requests import ListRuns, ReadOutput, Why
 from ..schema.views import Blocker, Explanation, Output, RunView
 from .client import Client
+from .completing import offer
 from .options import Pattern, day_option, given
 from .terminal import answer, answer_table, duration, moment, say, show_json, write
 
 FOLLOW_SECONDS = 0.2
 
-Run = Annotated[str, typer.Argument(metavar="RUN", help="A run id, or stream/job for its newest.")]
+Run = Annotated[
+    str,
+    typer.Argument(
+        metavar="RUN", help="A run id, or stream/job for its newest.", autocompletion=offer("jobs")
+    ),
+]
 
 
 def runs(

@@ -17,6 +17,7 @@ from ..schema.locations import is_text
 from ..schema.requests import ListTransfers, RequestTransfer
 from ..schema.views import TransferView
 from .client import Client
+from .completing import offer
 from .options import given
 from .terminal import answer, answer_table, console, count, duration, printable, say, show, some
 from .waiting import FIRST_POLL_SECONDS, Timeout
@@ -27,7 +28,10 @@ _WINDOW = 100
 
 
 def transfer(
-    action: Annotated[str, typer.Argument(metavar="ACTION", help="One of `actions`.")],
+    action: Annotated[
+        str,
+        typer.Argument(metavar="ACTION", help="One of `actions`.", autocompletion=offer("actions")),
+    ],
     paths: Annotated[
         list[str],
         typer.Argument(metavar="PATH...", help="Files, folders or globs under its `from`."),
@@ -136,7 +140,10 @@ def _bars(total: int) -> Iterator[Callable[[int, list[TransferView]], None]]:
 
 def transfers(
     action: Annotated[
-        str | None, typer.Argument(metavar="[ACTION]", help="Only its requests.")
+        str | None,
+        typer.Argument(
+            metavar="[ACTION]", help="Only its requests.", autocompletion=offer("actions")
+        ),
     ] = None,
     limit: Annotated[int, typer.Option(min=1, help="At most this many that have ended.")] = 1000,
 ) -> None:

@@ -79,6 +79,7 @@ type AnyRequest = (
     | r.ListConditions
     | r.ListAlerts
     | r.GetStatistics
+    | r.ListNames
     | r.GetRoute
     | r.GetAdvice
     | r.Apply

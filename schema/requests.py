@@ -110,6 +110,11 @@ class GetStatistics(Request, kw_only=True):
     pass
 
 
+class ListNames(Request, kw_only=True):
+    kind: Literal["jobs", "actions", "workstations"] = "jobs"  # streams, and `stream/job`
+    prefix: str = ""
+
+
 class GetAdvice(Request, kw_only=True):
     pass
 
