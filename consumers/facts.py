@@ -11,8 +11,8 @@ from ..schema.errors import UnreachableError
 from ..schema.memory import ONLY, NodeState, Posted
 from ..schema.runs import Run
 from ..schema.views import WorkstationView, timestamp
-from ..store.reading import Reader, among, in_plan
-from ..store.tables import runs
+from ..store.browsing import unfinished
+from ..store.reading import Reader, among
 
 
 class StoredFacts:
@@ -69,7 +69,7 @@ class StoredFacts:
 
     @cached_property
     def _running(self) -> list[Run]:
-        return self._store.runs(runs.c.state == "running", in_plan(self.today))
+        return self._store.runs(unfinished("running"))
 
     @cached_property
     def _workstations(self) -> dict[str, WorkstationView]:

@@ -1,5 +1,6 @@
 """The role that each request needs. What a view shows is narrowed by `StoredFacts.visible`."""
 
+from ..schema import console as c
 from ..schema import requests as r
 from ..schema.access import EVERY, Access
 from ..schema.envelopes import AnyRequest
@@ -22,6 +23,12 @@ def check(access: Access, request: AnyRequest, store: Reader) -> None:
             r.ListVersions() | r.GetStatistics() | r.GetAdvice() | r.ListRejected() | r.GetCounts()
         ):
             access.require("viewer")
+        case c.Filter() | c.Scope() | c.GetHeadline() | c.GetRun() | c.GetQueues():
+            pass
+        case c.GetResources() | c.GetForecast() | c.GetStreams() | c.GetWorkstations():
+            pass
+        case c.GetDifferences():
+            access.require("viewer")
         case r.OrderStream():
             access.require("operator", request.target.partition("/")[0])
         case r.RequestTransfer():
@@ -29,7 +36,7 @@ def check(access: Access, request: AnyRequest, store: Reader) -> None:
         case r.Steer():
             for stream in {run_id.partition("/")[0] for run_id in request.runs}:
                 access.require("operator", stream)
-        case r.Acknowledge() if not request.all:
+        case r.Acknowledge() if request.alerts and not request.all:
             for event in store.events_numbered(request.alerts):
                 access.require("operator", stream_of(event))
         case r.Publish():

@@ -14,6 +14,7 @@ from ..schema.patterns import Pattern
 from ..schema.problems import suggest
 from ..schema.runs import FOREVER, Custody, Run, Status
 from ..schema.views import Explanation, Previewed, Progress, RunView
+from ..store.browsing import Browser
 from ..store.reading import Reader, matching
 from ..store.tables import runs
 from .facts import StoredFacts
@@ -33,13 +34,8 @@ class RunViews:
         if request.day:
             pattern = pattern._replace(day=request.day.isoformat())
         found = self._find(facts, pattern, request.state)
-        if domain := request.domain:
-            tree = facts.setup.tree
-            if domain not in tree.domains:
-                raise InvalidError(
-                    f"there is no domain {domain!r}; {suggest(domain, tree.domains)}"
-                )
-            within = {name for name in tree.workstations if domain in tree.path_of(name)}
+        if request.domain:
+            within = workstations_in(facts, request.domain)
             found = [run for run in found if run.order.workstation in within]
         return [run_view(facts, run) for run in found]
 
@@ -91,27 +87,35 @@ class RunViews:
             attempt < status.attempts or status.state != "running" if attempt else status.finished
         )
         read = ReadAttempt(run=run.order.id, attempt=attempt, offset=request.offset, ended=ended)
+        read.tail = request.tail
         return run.order.workstation, read
 
     def preview(self, facts: StoredFacts, request: r.Preview) -> Previewed:
         found = self._find(facts, Pattern.parse(request.pattern))
+        fit, left_out = self.sift(facts, found, request.verb, request.downstream)
+        return Previewed([run_view(facts, run) for run in fit], left_out)
+
+    def sift(
+        self, facts: StoredFacts, found: list[Run], verb: r.Verb, downstream: bool
+    ) -> tuple[list[Run], dict[str, str]]:
+        """The runs that a command applies to, and why it does not to the others."""
         fit, left_out = [], {}
         for run in found:
             if not facts.access.may("operator", run.order.stream):
                 left_out[run.order.id] = f"it needs the role operator on stream {run.order.stream}"
-            elif why := unfit(request.verb, run.order, run.status):
+            elif why := unfit(verb, run.order, run.status):
                 left_out[run.order.id] = why
             else:
                 fit.append(run)
-        for run in self._downstream(facts, fit) if request.downstream and fit else ():
+        for run in self._downstream(facts, fit) if downstream and fit else ():
             facts.access.require("operator", run.order.stream)
             if run.status.state == "running":
                 raise RefusedError(
                     f"{run.order.id} follows and is running; wait for it, or kill it"
                 )
-            if run.status.finished and not unfit(request.verb, run.order, run.status):
+            if run.status.finished and not unfit(verb, run.order, run.status):
                 fit.append(run)
-        return Previewed([run_view(facts, run) for run in fit], left_out)
+        return fit, left_out
 
     def one(self, facts: StoredFacts, name: str) -> Run:
         """A run by its id, or a job's newest."""
@@ -137,6 +141,8 @@ class RunViews:
             *([runs.c.state == state] if state else []),
         ]
         day = pattern.day
+        if state and not pattern.is_job:  # so that the few in one state are sought, not sifted
+            where.append(Browser(self._store).of_day(day, facts.today))
         if not day or day <= facts.today or day in self._store.memory("staged").staged:
             return self._store.runs(*where)
         planner = self._planner(facts)
@@ -165,6 +171,14 @@ class RunViews:
                     found.append(run)
                     left.append(run)
         return found
+
+
+def workstations_in(facts: StoredFacts, domain: str) -> set[str]:
+    """Those of the domains below it too."""
+    tree = facts.setup.tree
+    if domain not in tree.domains:
+        raise InvalidError(f"there is no domain {domain!r}; {suggest(domain, tree.domains)}")
+    return {name for name in tree.workstations if domain in tree.path_of(name)}
 
 
 def run_view(facts: StoredFacts, run: Run) -> RunView:

@@ -23,6 +23,7 @@ from ..schema.tree import MASTER
 from ..schema.views import Output
 from ..store.reading import Reader
 from . import event_views, permission, site_views
+from .console_views import ConsoleViews
 from .facts import StoredFacts
 from .reader import reading, wait_for_store
 from .role import run_role
@@ -45,6 +46,7 @@ class Service:
         self._home, self._post, self._store = home, post, store
         self._master = post.identity.master
         self._runs = RunViews(store, self._planner)
+        self._console = ConsoleViews(store, self._runs, self._planner, master=self._master)
         self._known_planner: Planner | None = None
         self._deliveries: asyncio.Queue[Delivery] = asyncio.Queue()
         queue = post.names.queue(post.workstation, "services")
@@ -118,6 +120,8 @@ class Service:
                 return site_views.conditions(facts, request)
             case r.GetStatistics() if self._master:
                 return site_views.statistics(store)
+        if (answer := self._console.answer(facts, request)) is not None:
+            return answer
         raise RefusedError(_ONLY_THE_MASTER)
 
     def _change(self, facts: StoredFacts, request: AnyRequest) -> object:

@@ -2,15 +2,13 @@
 
 from fnmatch import fnmatchcase
 from statistics import median
-from typing import get_args
 
 from ..broker.topology import Names
 from ..schema import requests as r
 from ..schema.errors import InvalidError
 from ..schema.events import CATALOGUE
-from ..schema.patterns import Pattern, parse_day
+from ..schema.patterns import parse_day
 from ..schema.problems import suggest
-from ..schema.runs import REQUESTS, State
 from ..schema.views import (
     AlertView,
     ConditionView,
@@ -21,7 +19,8 @@ from ..schema.views import (
     VersionView,
 )
 from ..store import tables
-from ..store.reading import Reader, matching
+from ..store.browsing import IS_JOB, STATES, Browser, Term
+from ..store.reading import Reader
 from .accounts import TOKEN_ID_LENGTH
 from .facts import StoredFacts
 from .permission import stream_of
@@ -61,16 +60,15 @@ def alerts(store: Reader, facts: StoredFacts, request: r.ListAlerts) -> list[Ale
 
 
 def counts(store: Reader, facts: StoredFacts) -> Counts:
-    def by_state(stream: str) -> dict[str, int]:
-        found = dict.fromkeys(get_args(State.__value__), 0)
-        for state, _, count in store.tally(matching(Pattern(stream), facts.today)):
-            found[state] += count
-        return found
+    browser = Browser(store)
+    in_plan = browser.of_day(None, facts.today)
+
+    def by_state(kind: Term) -> dict[str, int]:
+        found = browser.counts(in_plan, kind)
+        return {state: found[state] for state in STATES}
 
     open_alerts = store.count(tables.alerts, tables.alerts.c.acknowledged.is_(None))
-    return Counts(
-        by_state("*"), by_state(f"{REQUESTS}*"), open_alerts, store.count(tables.rejected)
-    )
+    return Counts(by_state(IS_JOB), by_state(~IS_JOB), open_alerts, store.count(tables.rejected))
 
 
 def users(store: Reader, facts: StoredFacts) -> list[UserView]:

@@ -17,10 +17,11 @@ def transfers(store: Reader, facts: StoredFacts, request: ListTransfers) -> list
     """In order of request."""
     if request.first:
         found = _numbered(store, request.first, request.limit)
+        found = [run for run in found if facts.access.may("viewer", run.order.stream)]
     else:
         where = [runs.c.action == request.action] if request.action else []
         found = store.transfers(*where, facts.visible, ended=request.limit)
-    return [_view(facts, run) for run in found if _is_requested(run)]
+    return [transfer_view(facts, run) for run in found if is_requested(run)]
 
 
 def _numbered(store: Reader, first: str, limit: int) -> list[Run]:
@@ -32,7 +33,7 @@ def _numbered(store: Reader, first: str, limit: int) -> list[Run]:
     return sorted(found, key=lambda run: int(run.order.job))
 
 
-def _is_requested(run: Run) -> bool:
+def is_requested(run: Run) -> bool:
     return run.order.is_request or run.status.queued is not None or run.status.attempts > 0
 
 
@@ -51,7 +52,7 @@ def _state(run: Run) -> Literal["queued", "active", "done", "failed", "cancelled
     return ("failed" if status.failing else "done") if between_repeats else "queued"
 
 
-def _view(facts: StoredFacts, run: Run) -> TransferView:
+def transfer_view(facts: StoredFacts, run: Run) -> TransferView:
     transfer, status, state = run.order.spec.transfer, run.status, _state(run)
     assert transfer
     moved = status.moved

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..schema import console as c
 from ..schema import requests as r
 from ..schema import views as v
 from ..schema.envelopes import Ticket
@@ -26,6 +27,18 @@ VIEWS: Table = {
     "advice": (r.GetAdvice, list[str]),
     "users": (r.ListUsers, list[v.UserView]),
     "publishers": (r.ListPublishers, list[v.PublisherView]),
+    "headline": (c.GetHeadline, c.Headline),
+    "board": (c.GetBoard, c.Board),
+    "run": (c.GetRun, c.RunDetail),
+    "effect": (c.GetEffect, c.Effect),
+    "graph": (c.GetGraph, c.Graph),
+    "timeline": (c.GetTimeline, c.Timeline),
+    "queues": (c.GetQueues, c.Queues),
+    "resources": (c.GetResources, c.Resources),
+    "forecast": (c.GetForecast, c.Forecast),
+    "streams": (c.GetStreams, c.Streams),
+    "differences": (c.GetDifferences, list[v.Difference]),
+    "workstations": (c.GetWorkstations, list[c.WorkstationLoad]),
 }
 CHANGES: Table = {
     "apply": (r.Apply, v.Applied),

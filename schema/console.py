@@ -194,6 +194,7 @@ class Graph(Struct):
     nodes: list[Node]  # each after its predecessors
     edges: list[Edge]
     cut: bool  # there are more runs than one picture can hold
+    stream: str  # chosen for the caller, if the whole day is too much
     streams: list[str]
 
 
@@ -216,6 +217,7 @@ class Timeline(Struct):
     now: str
     lanes: list[Lane]
     cut: bool
+    stream: str
     streams: list[str]
 
 

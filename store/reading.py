@@ -35,11 +35,11 @@ _progress = msgspec.msgpack.Decoder(tuple[Status, Custody]).decode
 _details = msgspec.msgpack.Decoder(dict[str, Detail]).decode
 _RESENT_BYTES = 16 * 1024 * 1024
 
-_RUNS = select(runs.c.order_, runs.c.progress)
-_RUN = _RUNS.where(runs.c.id == bindparam("id"))
+RUNS = select(runs.c.order_, runs.c.progress)
+_RUN = RUNS.where(runs.c.id == bindparam("id"))
 _RECEIPT = select(receipts.c.reply).where(receipts.c.key == bindparam("key"))
-_EVENT = (events.c.number, events.c.time, events.c.event, events.c.workstation, events.c.details)
-_EVENTS = select(*_EVENT).where(events.c.number > bindparam("after")).order_by(events.c.number)
+EVENT = (events.c.number, events.c.time, events.c.event, events.c.workstation, events.c.details)
+_EVENTS = select(*EVENT).where(events.c.number > bindparam("after")).order_by(events.c.number)
 IS_REQUEST = func.substr(runs.c.stream, 1, len(REQUESTS)) == REQUESTS
 
 
@@ -81,6 +81,12 @@ def matching(pattern: Pattern, today: str | None) -> ColumnElement[bool]:
     return and_(True, *terms)
 
 
+def to_events(rows: Iterable[Any]) -> Iterator[tuple[int, Event]]:
+    """Rows of `EVENT`."""
+    for number, time, event, workstation, details in rows:
+        yield number, Event(time, event, workstation, _details(details))
+
+
 class Reader:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
@@ -88,12 +94,16 @@ class Reader:
     # Runs.
 
     def runs(self, *where: ColumnElement[bool], limit: int | None = None) -> list[Run]:
-        query = _RUNS.where(*where).order_by(runs.c.number + 0).limit(limit)
-        return [Run(_order(o), *_progress(p)) for o, p in self.connection.execute(query)]
+        query = RUNS.where(*where).order_by(runs.c.number + 0).limit(limit)
+        return self.decode(self.connection.execute(query))
+
+    def decode(self, rows: Iterable[Any]) -> list[Run]:
+        """Rows of `RUNS`."""
+        return [Run(_order(order), *_progress(progress)) for order, progress in rows]
 
     def transfers(self, *where: ColumnElement[bool], ended: int) -> list[Run]:
         """All that are unfinished and the newest of the rest, oldest first."""
-        query = _RUNS.add_columns(runs.c.number).where(runs.c.action.is_not(None), *where)
+        query = RUNS.add_columns(runs.c.number).where(runs.c.action.is_not(None), *where)
         newest = query.where(runs.c.last_day < FOREVER).order_by(runs.c.number.desc()).limit(ended)
         unfinished = query.where(runs.c.last_day == FOREVER)
         rows = [row for each in (newest, unfinished) for row in self.connection.execute(each)]
@@ -144,6 +154,10 @@ class Reader:
         wanted = (and_(table.c.ledger == name, table.c.key == key) for name, key in keys.items())
         return self._memory(or_(*wanted))
 
+    def some(self, ledger: str, keys: Iterable[str]) -> Memory:
+        table = tables.memory
+        return self._memory(and_(table.c.ledger == ledger, table.c.key.in_(list(keys))))
+
     def _memory(self, where: ColumnElement[bool]) -> Memory:
         memory, query = Memory(), select(tables.memory).where(where)
         known: dict[str, Ledger[Any]] = vars(memory)
@@ -179,16 +193,14 @@ class Reader:
         return self.connection.scalar(select(func.max(events.c.number))) or 0
 
     def events(self, after: int, limit: int) -> Iterator[tuple[int, Event]]:
-        rows = self.connection.execute(_EVENTS.limit(limit), {"after": after})
-        for number, time, event, workstation, details in rows:
-            yield number, Event(time, event, workstation, _details(details))
+        return to_events(self.connection.execute(_EVENTS.limit(limit), {"after": after}))
 
     def search_events(
         self, *where: ColumnElement[bool], after: int | None
     ) -> Iterator[tuple[int, Event]]:
         """Forwards from a number, or without one, backwards from the newest."""
         number, forwards = events.c.number, after is not None
-        query = select(*_EVENT).where(*where).order_by(number if forwards else number.desc())
+        query = select(*EVENT).where(*where).order_by(number if forwards else number.desc())
         last = after if forwards else 2**62
         while True:
             page = query.where(number > last if forwards else number < last).limit(1000)
@@ -208,7 +220,7 @@ class Reader:
 
     def alerts(self, *, open_only: bool, limit: int) -> list[tuple[int, Event, str, float]]:
         """The newest alerts, oldest first, each with who acknowledged it and when."""
-        query = select(*_EVENT, alerts.c.acknowledged_by, alerts.c.acknowledged)
+        query = select(*EVENT, alerts.c.acknowledged_by, alerts.c.acknowledged)
         query = query.join_from(alerts, events, alerts.c.number == events.c.number)
         if open_only:
             query = query.where(alerts.c.acknowledged.is_(None))
