@@ -18,6 +18,7 @@ from sites import Station, days_after, eventually, new_day_in
 
 SIZES = os.environ.get("DAYBREAK_BENCH_JOBS", "100000,1000000")
 IN_A_STREAM = 100
+MOST_JOBS = 100_000  # a bigger day has several instances of each
 HISTORY_DAYS, RUNS_IN_A_PAST_DAY = 90, 10_000
 TIMED_JOBS, TIMED_SECONDS = 4, 50
 PATIENCE = 900
@@ -34,8 +35,10 @@ def definitions(size: int, site: Station) -> str:
     lines += ["  timed:", "    schedule: manual", "    jobs:"]
     stamp = f"date +%s.%N >> {site.folder}/stamps"
     lines += [f"      j{n}: {{run: {stamp}, every: 1s}}" for n in range(TIMED_JOBS)]
-    for stream in range(size // IN_A_STREAM):
-        lines += [f"  s{stream}:", "    schedule: daily", "    jobs:"]
+    hours = ", ".join(f"'{hour}:00'" for hour in range(size // MOST_JOBS))
+    for stream in range(min(size, MOST_JOBS) // IN_A_STREAM):
+        lines += [f"  s{stream}:", "    schedule: daily"]
+        lines += [f"    starts: [{hours}]"] * (size > MOST_JOBS) + ["    jobs:"]
         lines += ["      j0: {run: ./step.sh, confirm: true}"]
         lines += [
             f"      j{n}: {{run: ./step.sh {n}, after: j{n - 1}}}" for n in range(1, IN_A_STREAM)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, takewhile
 
 from msgspec.structs import replace
 
@@ -67,11 +67,15 @@ class Stager:
                 if day < plan.state.day and not all(run.status.begun for run in runs.values()):
                     self._engine.stage(day, self._orders(day), {}, whole=False)
             held = self._stage_today(run_missed)
-        # In one turn, since the days wait for each other's runs.
-        for day in sorted({*self._staged, *plan.graph.days, *self._horizon()}):
+        # In one turn, since the days wait for each other's runs. New big days follow in pieces.
+        is_small = sum(len(it.jobs) for it in planner.definitions.streams.values()) <= PIECE_RUNS
+        for day in sorted(
+            {*self._staged, *plan.graph.days, *(self._horizon() if is_small else ())}
+        ):
             if day > plan.state.day:
                 self._stage(day)
-        self._engine.complete(self._horizon()[-1])
+        whole = takewhile(self._staged.__contains__, self._horizon())
+        self._engine.complete(max(whole, default=plan.state.day))
         return held
 
     def catch_up(self, previous: str) -> None:

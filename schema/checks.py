@@ -29,6 +29,8 @@ DAY_SECONDS = 86_400
 TEMPLATE_NAMES = ("day", "workday")
 SETS_ANY = "a condition is set for one day, never `any`; use same, previous or none"
 
+MOST_RUNS_IN_A_DAY = 5_000_000
+
 
 def check_site(site: Site, node: Node, scope: Scope) -> None:
     if site.new_day.days:
@@ -91,6 +93,24 @@ def check_streams(definitions: Definitions, root: Node, scope: Scope) -> None:
                 _check_order(job.at, job.until, "at", openings, node.at("until"), scope)
             if job.needs:
                 _check_needs(job, definitions, main, node, scope)
+    runs = {name: _runs_in_a_day(stream) for name, stream in definitions.streams.items()}
+    if (total := sum(runs.values())) > MOST_RUNS_IN_A_DAY:
+        scope.reject(
+            root.at("streams", max(runs, key=runs.__getitem__), "starts"),
+            f"a day could have {total:,} runs, and {MOST_RUNS_IN_A_DAY:,} is the most; "
+            "start this stream less often, or give its jobs `every`, which repeats one run",
+        )
+
+
+def _runs_in_a_day(stream: Stream) -> int:
+    starts = stream.starts if stream.schedule else None
+    if not (starts and starts.every):
+        return len(stream.jobs) * (len(starts.times) if starts else 1)
+    span = DAY_SECONDS
+    if starts.first and starts.last:
+        span = (starts.last.seconds - starts.first.seconds) % DAY_SECONDS
+    span += DAY_SECONDS * (starts.last.days if starts.last else 0)
+    return len(stream.jobs) * int(span // starts.every + 1)
 
 
 @lru_cache(maxsize=1024)

@@ -12,7 +12,7 @@ from .problems import DefinitionsError, Problem, quote, shorten
 
 MAX_DEPTH = 32
 # Counted with aliases and defaults expanded. Long text counts as several values.
-MAX_VALUES = 5_000_000
+MAX_VALUES = 10_000_000
 CHARACTERS_PER_VALUE = 64
 
 NULLS = frozenset({"~", "null", "Null", "NULL"})

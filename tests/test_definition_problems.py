@@ -311,15 +311,22 @@ def repeated(first, template):
 @pytest.mark.parametrize(
     ("make", "fragment"),
     [
-        (lambda: repeated("x", "[%s]"), "5,000,000 values"),
-        (lambda: repeated("{a: b}", "{<<: [%s]}"), "5,000,000 values"),
-        (lambda: f"x-a: &a {'a' * 10**6}\nx-b: [{'*a, ' * 1000}]", "5,000,000 values"),
+        (lambda: repeated("x", "[%s]"), "10,000,000 values"),
+        (lambda: repeated("{a: b}", "{<<: [%s]}"), "10,000,000 values"),
+        (lambda: f"x-a: &a {'a' * 10**6}\nx-b: [{'*a, ' * 1000}]", "10,000,000 values"),
         (
             lambda: (
-                f"streams: {{s: {{defaults: {{run: [{'a, ' * 3000}]}}, "
+                f"streams: {{s: {{defaults: {{run: [{'a, ' * 4000}]}}, "
                 f"jobs: {{{', '.join(f'j{n}' for n in range(3000))}}}}}}}"
             ),
-            "5,000,000 values",
+            "10,000,000 values",
+        ),
+        (
+            lambda: (
+                "streams: {s: {schedule: daily, starts: {every: 1s}, "
+                f"jobs: {{{', '.join(f'j{n}' for n in range(100))}}}}}}}"
+            ),
+            "8,640,100 runs, and 5,000,000 is the most",
         ),
         (lambda: "x-a: &a [*a]", "needs a finished &a"),
         (lambda: "[" * 100, "nested more than 32 deep"),
