@@ -135,23 +135,19 @@ def _fetch(
     """The events, oldest first, and the number to follow from."""
     if limit is None:
         limit = usual if request.after is None and not request.since else 2**53
-    if not limit:  # a follower that wants no history
-        page = client.get("events", replace(request, after=None, limit=1), EventPage)
-        return [], page.next if request.after is None else request.after
+    # Fixed first, since a busy site never runs out of newer ones.
+    end = client.get("events", ListEvents(before=1), EventPage).next
+    request, more = replace(request, before=end + 1), True
     found: list[dict[str, Any]] = []
-    reached = None
-    while True:
-        request = replace(request, limit=min(limit - len(found), _PAGE))
+    while more and len(found) < limit:
+        request.limit = min(limit - len(found), _PAGE)
         page = client.get("events", request, EventPage)
         if request.after is None:
-            found, more = page.events + found, page.earlier is not None
-            reached = page.next if reached is None else reached
-            request = replace(request, before=page.earlier)
+            found[:0], more, request.before = page.events, bool(page.earlier), page.earlier
         else:
-            found, more, reached = found + page.events, page.next > request.after, page.next
-            request = replace(request, after=page.next)
-        if not more or len(found) >= limit:
-            return found, reached
+            found += page.events
+            more, request.after = request.after < page.next < end, page.next
+    return found, end if request.after is None else request.after
 
 
 def _show(found: list[dict[str, Any]]) -> None:

@@ -20,6 +20,7 @@ from .facts import StoredFacts
 from .permission import stream_of
 
 _MOST_READ = 200_000  # in one request; `next` lets the caller go on
+_MOST_SCANNED = 2_000_000  # likewise, by the database
 _BODY_SHOWN = 2000
 _LEVELS = ("info", "warning", "error")
 
@@ -37,10 +38,16 @@ def list_events(store: Reader, facts: StoredFacts, request: r.ListEvents) -> Eve
     ]
     if request.event == "*":  # or a quiet site would show nothing else
         where.append(events.c.event != "watchdog.heartbeat")
-    if request.audit or request.user:
+    last = store.last_event()
+    lowest, highest = request.after or 0, last if request.before is None else request.before - 1
+    highest = min(highest, last)
+    if request.audit or request.user:  # these have an index
         where.append(events.c.audit == true())
-    if request.before is not None:
-        where.append(events.c.number < request.before)
+    elif request.after is None:
+        lowest = max(0, highest - _MOST_SCANNED)
+    else:
+        highest = min(highest, lowest + _MOST_SCANNED)
+    where.append(events.c.number.between(lowest + 1, highest))
     for moment, compare in ((request.since, ge), (request.until, lt)):
         if moment:
             zoned = moment.replace(tzinfo=moment.tzinfo or facts.clock.zone)
@@ -65,8 +72,8 @@ def list_events(store: Reader, facts: StoredFacts, request: r.ListEvents) -> Eve
             stopped_at = number
             break
     if request.after is None:
-        return EventPage(found[::-1], store.last_event(), stopped_at)
-    return EventPage(found, stopped_at or store.last_event())
+        return EventPage(found[::-1], last, stopped_at or (lowest + 1 if lowest else None))
+    return EventPage(found, stopped_at or highest)
 
 
 def rejected(store: Reader, facts: StoredFacts, request: r.ListRejected) -> list[RejectedView]:

@@ -3,6 +3,7 @@
 import json
 import time
 from datetime import UTC
+from types import SimpleNamespace
 
 import pytest
 from loguru import logger
@@ -12,12 +13,17 @@ from sites import eventually
 from sqlalchemy import delete
 
 from daybreak.cli.eventlog import Follower, readable
+from daybreak.cli.events import _fetch
 from daybreak.cli.terminal import printable
+from daybreak.consumers import event_views
 from daybreak.consumers.event_log import as_lines
+from daybreak.consumers.facts import StoredFacts
 from daybreak.host.cursors import read_cursor, write_cursor
 from daybreak.host.logs import _indent
 from daybreak.host.status import log_position
+from daybreak.schema.access import Access
 from daybreak.schema.events import Event
+from daybreak.schema.requests import ListEvents
 from daybreak.store.tables import events
 from daybreak.store.writing import Store
 
@@ -129,3 +135,22 @@ def test_up_shows_whole_lines_across_a_repair_and_a_rotation(tmp_path, capfdbina
     log.write_bytes(b'{"seq":3}\n{"se')
     follower.show_news()
     assert capfdbinary.readouterr().out == b'{"seq":2}\n{"seq":3}\n'
+
+
+@pytest.mark.parametrize("after", [None, 0])
+def test_a_search_goes_on_past_what_one_request_may_scan(tmp_path, monkeypatch, after):
+    master = BareMaster(tmp_path)
+    for _ in range(3):
+        master.emit("run.failed", run="eod/close@2027-01-05")
+        master.emit("run.ok", 24, run="eod/close@2027-01-05")
+    monkeypatch.setattr(event_views, "_MOST_SCANNED", 10)
+    facts = StoredFacts(master.home, master.store, Access(), master=True)
+
+    def get(path, request, kind):
+        page = event_views.list_events(master.store, facts, request)
+        master.emit("run.failed")  # a site that never rests
+        return page
+
+    request = ListEvents(level="error", after=after)
+    found, reached = _fetch(SimpleNamespace(get=get), request, None, 100)
+    assert ([each["seq"] for each in found], reached) == ([2, 27, 52], 76)
