@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 
 from ..broker.headers import ignore_deep_headers
 from ..broker.post import Post
@@ -84,12 +85,19 @@ class Inboxes:
         self._ask_for_a_turn()
 
     def _ask_for_a_turn(self) -> None:
-        if self._line and not (self._is_pushed or self._node.newday.cycle):
+        # Deliveries can come before the channel for their replies is open.
+        may_take = self._post.session.can_publish and not self._node.newday.cycle
+        if self._line and may_take and not self._is_pushed:
             self._is_pushed = True
             self._push(self._take_some)
 
     def _take_some(self) -> None:
         self._is_pushed, until = False, time.monotonic() + _SHARE_SECONDS
+        self._node.intake.expect(
+            (PUBLISHER + inbox.name, _text(delivery.properties.message_id))
+            for inbox in self._line
+            for delivery in islice(inbox.waiting, 2 * PREFETCH // len(self._line))
+        )
         while self._line and not self._node.newday.cycle and time.monotonic() < until:
             inbox = self._line.popleft()
             delivery = inbox.waiting.popleft()
@@ -115,7 +123,9 @@ class Inboxes:
             content_type=_text(properties.content_type),
             message_id=_text(properties.message_id),
         )
-        reply = intake.take(PUBLISHER + name, _NO_ROLE, message, redelivered=delivery.redelivered)
+        reply = intake.take_one(
+            PUBLISHER + name, _NO_ROLE, message, redelivered=delivery.redelivered
+        )
         # The master may write anywhere, so it must not be told to write to another's queue.
         queue = properties.reply_to
         if isinstance(queue, str) and self._post.names.may_reply_to(name, queue):

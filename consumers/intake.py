@@ -1,6 +1,7 @@
 """The one stage through which outside messages enter, by AMQP or by HTTP."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -43,7 +44,18 @@ class Intake:
         self._alerted: dict[str, float] = {}
         self._unreported: Counter[str] = Counter()
 
-    def take(
+    def take(self, user: str, access: Access, call: r.Publish) -> list[tuple[int, msgspec.Raw]]:
+        """A gateway's messages. Returns the status and the reply of each."""
+        messages = (call, *call.more)
+        self.expect((user, each.message_id) for each in messages)
+        replies = [self.take_one(user, access, each) for each in messages]
+        return [(each.status, msgspec.Raw(expand(each.json))) for each in replies]
+
+    def expect(self, coming: Iterable[tuple[str, str | None]]) -> None:
+        """Senders and ids of what this turn may take. It only saves queries."""
+        self._store.look_ahead(_key(user, message_id) for user, message_id in coming if message_id)
+
+    def take_one(
         self, user: str, access: Access, message: r.Publish, *, redelivered: bool | None = None
     ) -> Reply:
         """`redelivered` is the broker's flag, and None for a message that came another way."""
@@ -79,7 +91,7 @@ class Intake:
     ) -> Reply:
         read = read_message(message.body, message.content_type)
         message_id = message.message_id or read.message_id
-        key = f"message {user} {message_id}"
+        key = _key(user, message_id)
         if message_id and (known := self._store.receipt(key)[1]):
             return known
         # Setting a condition twice does no harm, and HTTP has keys of its own.
@@ -178,3 +190,7 @@ class Intake:
             text = f"rejected {words.count(count, 'message')} from {name}{detail}"
             self._plan.emit("message.rejected", publisher=name, messages=count, message=text)
             self._trim(user)
+
+
+def _key(user: str, message_id: str | None) -> str:
+    return f"message {user} {message_id}"

@@ -1,7 +1,5 @@
 """The HTTP API: views by GET with a query, changes by POST with a JSON body."""
 
-import asyncio
-from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -21,12 +19,12 @@ from ..schema.packing import expand
 from .auth import Authenticator, Principal
 from .calling import Caller
 from .routes import CHANGES, VIEWS
+from .sending import Sender
 
 _LARGEST_APPLY = 128 * 2**20  # the largest definitions, with room for JSON's escapes
 _LARGEST_CHANGE = 64 * 2**20  # a command for a million runs
 _LARGEST_LOGIN = 4096
 _LONGEST_KEY = 255
-_MESSAGES_AT_ONCE = 64  # of one sender; its others wait here, and not ahead of operators
 
 type Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -34,18 +32,16 @@ type Endpoint = Callable[[Request], Awaitable[Response]]
 class Api:
     def __init__(self, home: Home, caller: Caller, auth: Authenticator) -> None:
         self._home, self._caller, self._auth = home, caller, auth
-        self._sending = defaultdict[str, asyncio.Semaphore](
-            lambda: asyncio.Semaphore(_MESSAGES_AT_ONCE)
-        )
+        self._senders: dict[Principal, Sender] = {}
 
     def routes(self) -> list[Route]:
         post = ["POST"]
         return [
+            Route("/api/messages", self._publish, methods=post),
             Route("/api/status", self._status),
             Route("/api/openapi.json", _openapi),
             Route("/api/login", self._log_in, methods=post),
             Route("/api/logout", self._log_out, methods=post),
-            Route("/api/messages", self._publish, methods=post),
             *(Route(f"/api/{path}", self._endpoint(kind)) for path, (kind, _) in VIEWS.items()),
             *(
                 Route(f"/api/{path}", self._endpoint(kind), methods=post)
@@ -70,13 +66,16 @@ class Api:
 
     async def _publish(self, http: Request) -> Response:
         who = await self._auth.identify(http, publishers=True)
-        async with self._sending[who.name]:
+        if not (sender := self._senders.get(who)):
+            self._senders[who] = sender = Sender(self._caller, who)
+        async with sender.slots:
             message = r.Publish(
                 body=await _body(http, LARGEST_MESSAGE),  # the master keeps it as rejected
                 content_type=http.headers.get("content-type", "")[:_LONGEST_KEY],
                 message_id=_key(http),
             )
-            return await self._call(who, message, None)
+            status, reply = await sender.send(message)
+        return Response(bytes(reply), status, media_type="application/json")
 
     async def _call(self, who: Principal, request: AnyRequest, key: str | None) -> Response:
         reply = await self._caller.call(who, request, key)

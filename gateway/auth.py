@@ -17,9 +17,9 @@ from starlette.responses import Response
 
 from ..host import notices, passes
 from ..host.home import Home
-from ..schema.access import PUBLISHER, Access, token_hash
+from ..schema.access import PUBLISHER, Access, User, token_hash
 from ..schema.errors import InvalidError
-from ..schema.memory import Memory
+from .batching import Batcher
 
 if TYPE_CHECKING:
     from ..store.reading import Reader
@@ -49,6 +49,7 @@ class Authenticator:
         self._cookie = f"daybreak-{identity.site}-{identity.workstation}"
         self._store: Reader | None = None
         self._reading, self._hashing = asyncio.Lock(), asyncio.Lock()
+        self._holder = Batcher(self._holders)
         self._guesses: dict[str, tuple[int, float]] = {}  # how many were wrong, and the last's time
 
     async def identify(self, http: Request, *, publishers: bool = False) -> Principal:
@@ -67,7 +68,7 @@ class Authenticator:
         text = http.cookies.get(self._cookie, "")
         if not (name := passes.subject_of(text)):
             return self.owner if passes.is_valid(self._home, "session", text) else None
-        user = (await self._read(lambda store: store.entries(users=name))).users.get(name)
+        user = await self._user(name)
         if user and passes.is_valid(self._home, "session", text, user.password_hash or "-"):
             return Principal(name, Access(tuple(user.grants)))
         return None
@@ -77,7 +78,7 @@ class Authenticator:
         guessers = (f"user {name:.100}", f"from {address}")
         async with self._hashing:  # one at a time, so that guesses cannot outrun their count
             self._slow_down(guessers)
-            user = (await self._read(lambda store: store.entries(users=name))).users.get(name)
+            user = await self._user(name)
             known = user.password_hash if user else None
             if not await asyncio.to_thread(_is_password, password, known):
                 self._count(guessers, address)
@@ -106,28 +107,28 @@ class Authenticator:
     async def _by_token(self, token: str, publishers: bool) -> Principal | None:
         if hmac.compare_digest(token.encode(), self._token):
             return self.owner
-        digest = token_hash(token)
-        if publishers and token.startswith("dbp_"):
-            known = (await self._read(lambda store: store.memory("publishers"))).publishers
-            names = (name for name, each in known.items() if each.token_hash == digest)
-            return next((Principal(PUBLISHER + name, Access(())) for name in names), None)
-        found = (await self._read(lambda store: store.entries(tokens=digest))).tokens.get(digest)
-        if not found or time.time() > (found.expires or math.inf):
-            return None
-        user = (await self._read(lambda store: store.entries(users=found.user))).users.get(
-            found.user
-        )
-        return Principal(found.user, Access(tuple(user.grants))) if user else None
+        found = await self._holder(token)
+        return found if found and (publishers or not found.name.startswith(PUBLISHER)) else None
 
-    async def _read(self, query: Callable[[Reader], Memory]) -> Memory:
+    async def _holders(self, tokens: list[str]) -> list[Principal | None]:
+        def look_up(store: Reader) -> dict[str, Principal | None]:
+            return {token: _holder(store, token) for token in set(tokens)}
+
+        found = await self._read(look_up) or {}
+        return [found.get(token) for token in tokens]
+
+    async def _user(self, name: str) -> User | None:
+        return await self._read(lambda store: store.entries(users=name).users.get(name))
+
+    async def _read[T](self, query: Callable[[Reader], T]) -> T | None:
         """Afresh each time, so that a revocation holds at once."""
 
-        def read() -> Memory:
+        def read() -> T | None:
             from ..consumers.reader import open_reader_of, reading  # the owner alone never needs it
 
             self._store = self._store or open_reader_of(self._home)
             if self._store is None:
-                return Memory()
+                return None
             with reading(self._store):
                 return query(self._store)
 
@@ -159,6 +160,19 @@ class Authenticator:
         if self._guesses[guessers[1]][0] == _FREE_GUESSES + 3:
             message = f"passwords are being guessed from {address}"
             notices.post(self._home, "user.guessed", address=address, message=message)
+
+
+def _holder(store: Reader, token: str) -> Principal | None:
+    digest = token_hash(token)
+    if token.startswith("dbp_"):
+        known = store.memory("publishers").publishers
+        names = (name for name, each in known.items() if each.token_hash == digest)
+        return next((Principal(PUBLISHER + name, Access(())) for name in names), None)
+    found = store.entries(tokens=digest).tokens.get(digest)
+    if not found or time.time() > (found.expires or math.inf):
+        return None
+    user = store.entries(users=found.user).users.get(found.user)
+    return Principal(found.user, Access(tuple(user.grants))) if user else None
 
 
 def _owner_name(home: Home) -> str:

@@ -75,7 +75,9 @@ async def main(home: Home, pulse: Pulse, name: str) -> None:
 async def _serve(app: Starlette, listener: socket.socket, **tls: Any) -> None:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     plain: dict[str, Any] = {"log_config": None, "access_log": False, "server_header": False}
-    await _Server(uvicorn.Config(app, lifespan="off", ws="none", **plain, **tls)).serve([listener])
+    # httptools is faster, but takes headers of any size from anyone.
+    config = uvicorn.Config(app, lifespan="off", http="h11", ws="none", **plain, **tls)
+    await _Server(config).serve([listener])
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from typing import Any, Self
 
 import msgspec
 import pika
+from pika.adapters.utils.connection_workflow import AMQPConnectorException
 from pika.exceptions import (
     AMQPError,
     AuthenticationError,
@@ -148,9 +149,9 @@ class Publisher:
                         accepted, unstored, cause = True, messages, "the master does not answer"
                         if reply := line.reply(deadline):
                             return reply
-                except (AMQPError, OSError) as error:
+                except (AMQPError, AMQPConnectorException, OSError) as wrapped:
                     self.close()
-                    _raise_if_final(error)
+                    _raise_if_final(error := _root_cause(wrapped))
                     cause = f"the broker does not answer ({error!r:.200})"
                 if time.monotonic() + pause >= deadline:
                     raise UnansweredError(cause, unstored, accepted=accepted)
@@ -163,7 +164,13 @@ class Publisher:
         return self._line
 
 
-def _raise_if_final(error: Exception) -> None:
+def _root_cause(error: BaseException) -> BaseException:
+    """pika wraps a failure to connect once for each try, and again for its phase."""
+    inner = getattr(error, "exceptions", None) or [getattr(error, "exception", None)]
+    return _root_cause(inner[-1]) if inner[-1] else error
+
+
+def _raise_if_final(error: BaseException) -> None:
     if isinstance(error, ssl.SSLCertVerificationError):
         raise ForbiddenError(
             f"the broker's certificate is not trusted ({error.verify_message}); "

@@ -3,6 +3,7 @@
 import http.client
 import json
 import queue
+import ssl
 import threading
 from contextlib import closing, suppress
 from typing import NamedTuple
@@ -25,7 +26,11 @@ class Wire:
 
     def __init__(self, credentials):
         self.exchange = credentials.exchange
-        self.connection = pika.Connection(pika.URLParameters(credentials.url))
+        parameters = pika.URLParameters(credentials.url)
+        if credentials.ca:
+            context = ssl.create_default_context(cadata=credentials.ca)
+            parameters.ssl_options = pika.SSLOptions(context, parameters.host)
+        self.connection = pika.Connection(parameters)
         self.channel = self.connection.channel()
         self._news, self._sent, self._confirmed, self.nacks = threading.Condition(), 0, 0, 0
         self.channel.confirm_delivery(self._on_confirm)

@@ -170,6 +170,18 @@ def test_a_repeat_acts_once_by_either_way_and_for_each_publisher(site, shop, dep
     assert [instance(wire.ask(IDLE)) - instance(other) for _ in range(2)] == [1, 2]
 
 
+def test_messages_that_come_together_by_http_each_get_their_own_reply(site, shop):
+    def send(name):
+        message, key = CONDITION | {"name": name}, {"Idempotency-Key": name}
+        return call(site, "POST /api/messages", message, shop.token, key)
+
+    names = [f"{'feed' if number % 5 else 'other'}-{number % 50}" for number in range(150)]
+    with ThreadPoolExecutor(30) as pool:
+        for name, answer in zip(names, pool.map(send, names), strict=True):
+            assert answer.status == (200 if name.startswith("feed") else 403)
+            assert name in answer.json.get("error", [answer.json.get("condition")])
+
+
 @pytest.mark.parametrize("kind", ["direct", "named"])
 def test_other_ways_to_get_a_reply(wire, kind):
     name = "amq.rabbitmq.reply-to" if kind == "direct" else f"{wire.exchange}.replies"
@@ -481,3 +493,13 @@ def test_the_schemas_fit_real_replies_and_events(site, wire):
     assert len(events) > 5
     for event in events.values():
         Draft202012Validator(schema).validate(event)
+
+
+def test_confirmed_messages_outlive_the_broker_and_the_client_waits_for_it(site, shop):
+    start = instance(call(site, "POST /api/messages", IDLE, shop.token).json)
+    bring_it_back = take_the_master_down(site)
+    with client.Publisher(shop.url, timeout=120) as daybreak:
+        daybreak.send(*[client.OrderMessage(stream="idle")] * 50)
+        os.kill(site.pid("broker"), signal.SIGKILL)
+        bring_it_back()
+        assert daybreak.order("idle").pattern.endswith(f":{start + 51}")
