@@ -29,7 +29,9 @@ def _entries(panel: str, module: str, views: str = "", changes: str = "") -> dic
 # Each is the function or the Typer of that name in its module.
 COMMANDS = {
     **_entries("The site", "updown", changes="up down"),
-    **_entries("The site", "status", "status doctor"),
+    **_entries("The site", "status", "status"),
+    **_entries("The site", "doctor", "doctor"),
+    **_entries("The site", "systemd", "systemd"),
     **_entries("The site", "broker", "broker"),
     **_entries("The site", "site", "route", "newday switchover clock workstation enroll"),
     **_entries("The site", "backups", changes="backup restore move-store"),
