@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import and_, func
 
 from ..plan import words
+from ..plan.times import check_day
 from ..plan.why import Explainer
 from ..schema.console import PAGE_ROWS, Board, Filter, GetBoard, Row
 from ..schema.runs import Run
@@ -32,6 +33,8 @@ class Selection:
 
     def __init__(self, store: Reader, facts: StoredFacts, request: Filter) -> None:
         self._browser = browser = Browser(store)
+        if request.day:
+            check_day(request.day)
         day = request.day.isoformat() if request.day else None
         wanted = and_(*_terms(facts, request))
         late = browser.late_of_day(day, facts.today) & wanted

@@ -27,6 +27,8 @@ def check(access: Access, request: AnyRequest, store: Reader) -> None:
             pass
         case c.GetResources() | c.GetForecast() | c.GetStreams() | c.GetWorkstations():
             pass
+        case r.ListNames():
+            pass
         case c.GetDifferences():
             access.require("viewer")
         case r.OrderStream():

@@ -25,6 +25,7 @@ from ..store.reading import Reader
 from . import event_views, permission, site_views
 from .console_views import ConsoleViews
 from .facts import StoredFacts
+from .names import names
 from .reader import reading, wait_for_store
 from .role import run_role
 from .run_views import RunViews
@@ -110,6 +111,9 @@ class Service:
                 return site_views.users(store, facts)
             case r.ListPublishers() if self._master:
                 return site_views.publishers(store, self._post.names)
+            case r.ListNames():
+                planner = self._planner(facts)
+                return names(facts, planner.definitions if planner else None, request)
             case r.GetRoute():
                 return site_views.route(facts, request)
             case r.GetAdvice():

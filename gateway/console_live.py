@@ -1,10 +1,11 @@
 """Tells open consoles when to look again, and lets them share the work of looking.
 
-Looking takes time from scheduling. So consoles may use a burst at once, and then a small share of
-the time: a lone change shows at once, and a torrent is sampled.
+Looking takes time from scheduling. So while events come in a torrent, consoles get only a small
+share of the time. Otherwise each change shows at once.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterator
 from contextlib import contextmanager, suppress
@@ -20,9 +21,10 @@ _LOOK_SECONDS = 0.05
 _GAP_SECONDS = 0.25  # between changes that are told
 _BEAT_SECONDS = 1.0
 _PROCESSES_SECONDS = 3.0
-_SHARE = 0.06
-_BURST_SECONDS = 0.6
-_LONGEST_PAUSE_SECONDS = 5.0
+_TORRENT = 100  # events a second
+_SHARE, _SHARE_IN_A_TORRENT = 0.6, 0.08
+_SAVED_SECONDS = 2.0  # the share of so long may be spent at once
+_MOST_OWED_SECONDS = 0.4
 
 
 class News(msgspec.Struct):
@@ -40,7 +42,7 @@ class Live:
         self._listeners = 0
         self._watcher: asyncio.Task[None] | None = None
         self._message, self._told = b"", asyncio.Event()
-        self._credit, self._workers, self._work_began = _BURST_SECONDS, 0, 0.0
+        self._credit, self._workers, self._work_began = _SHARE * _SAVED_SECONDS, 0, 0.0
         self._site_written, self._site_banners = 0, list[str]()
         self._node_checked, self._node_is_live = -_PROCESSES_SECONDS, True
 
@@ -64,7 +66,7 @@ class Live:
             self._workers -= 1
             if not self._workers:
                 spent = time.monotonic() - self._work_began
-                self._credit = max(self._credit - spent, -_LONGEST_PAUSE_SECONDS * _SHARE)
+                self._credit = max(self._credit - spent, -_MOST_OWED_SECONDS)
 
     async def news(self) -> AsyncIterator[bytes]:
         self._listeners += 1
@@ -80,12 +82,16 @@ class Live:
 
     async def _watch(self) -> None:
         last, told_at, looked_at = News(-1, False, [], 0), 0.0, time.monotonic()
+        stored, rate = log_position(self._home)[0], 0.0
         while self._listeners:
             await asyncio.sleep(_LOOK_SECONDS)
             now = time.monotonic()
-            self._credit = min(_BURST_SECONDS, self._credit + (now - looked_at) * _SHARE)
+            before, stored = stored, log_position(self._home)[0]
+            rate = rate * math.exp(looked_at - now) + max(0, stored - before)
+            share = _SHARE_IN_A_TORRENT if rate > _TORRENT else _SHARE
+            self._credit = min(share * _SAVED_SECONDS, self._credit + (now - looked_at) * share)
             looked_at, look = now, self._credit > 0
-            position = log_position(self._home)[0] if look else last.position
+            position = stored if look else last.position
             news = News(position, look, self._banners(now), time.time())
             pause = _GAP_SECONDS if position != last.position else _BEAT_SECONDS
             if now - told_at >= pause or news.banners != last.banners:

@@ -27,6 +27,7 @@ VIEWS: Table = {
     "advice": (r.GetAdvice, list[str]),
     "users": (r.ListUsers, list[v.UserView]),
     "publishers": (r.ListPublishers, list[v.PublisherView]),
+    "names": (r.ListNames, list[str]),
     "headline": (c.GetHeadline, c.Headline),
     "board": (c.GetBoard, c.Board),
     "run": (c.GetRun, c.RunDetail),

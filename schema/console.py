@@ -12,7 +12,7 @@ from .views import ConditionView, Explanation, RunView, TransferView
 PAGE_ROWS = 50
 MOST_AT_ONCE = 10_000  # runs in one command
 
-Text = Annotated[str, Meta(max_length=500)]
+Text = Annotated[str, Meta(max_length=500, pattern=r"^[^\x00]*\Z")]
 Page = Annotated[int, Meta(ge=1, le=10**7)]
 
 

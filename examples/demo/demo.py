@@ -78,18 +78,25 @@ def ship_the_films(stage: Stage) -> None:
         say(line)
 
 
+def point_to_the_console(stage: Stage) -> None:
+    heading("The web console shows all of this. This link logs you in, once:")
+    say(json.loads(stage.daybreak("status", "--json"))["console_url"], "underline")
+
+
 SCENES = (start_the_site, run_the_night, show_the_results, ship_the_films)
 
 
-def offer_to_stay_up(stage: Stage) -> None:
-    with suppress(EOFError, KeyboardInterrupt):
-        if input("\nKeep the site up, to look around? [y/N] ").strip().lower() in ("y", "yes"):
-            heading("In another terminal:")
-            say(f"export DAYBREAK_HOME={shlex.quote(str(stage.folder / MASTER))}")
-            say(f'export PATH={shlex.quote(str(DAYBREAK.parent))}:"$PATH"')
-            for command in ("status", "alerts", "why night/report", "rerun night/report"):
-                say(f"daybreak {command}")
-            input("\nPress Enter to stop the site. ")
+def stay_up(stage: Stage) -> None:
+    """Until a line or the end of the input comes, so that the link can be used."""
+    heading("To give commands, in another terminal:")
+    say(f"export DAYBREAK_HOME={shlex.quote(str(stage.folder / MASTER))}")
+    say(f'export PATH={shlex.quote(str(DAYBREAK.parent))}:"$PATH"')
+    for command in ("status", "alerts", "why night/report", "rerun night/report"):
+        say(f"daybreak {command}")
+    point_to_the_console(stage)
+    console.print("\nPress Enter to stop the site.")
+    with suppress(KeyboardInterrupt):
+        sys.stdin.readline()
 
 
 def main() -> None:
@@ -100,8 +107,7 @@ def main() -> None:
         try:
             for scene in SCENES:
                 scene(stage)
-            if sys.stdin.isatty() and sys.stdout.isatty():
-                offer_to_stay_up(stage)
+            stay_up(stage)
         finally:
             for number in STOP_SIGNALS:
                 signal.signal(number, signal.SIG_IGN)  # half a stop would leave processes behind
