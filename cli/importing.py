@@ -37,6 +37,10 @@ def import_(
     new_day: Annotated[
         str, typer.Option(metavar="HH:MM", help="When the old system's day begins.")
     ] = "00:00",
+    zone: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CODE=ZONE", help="What a zone's code means: CET=Europe/Paris."),
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Replace earlier output.")] = False,
 ) -> None:
     """Convert Control-M XML or JSON, HWA composer text or crontabs. No server is needed.
@@ -57,6 +61,10 @@ def import_(
         encoding=encoding,
         timezone=timezone and _option("--timezone", parse_zone, timezone),
         new_day=_option("--new-day", parse_time, new_day),
+        zones={
+            code.upper(): _option("--zone", parse_zone, name)
+            for code, _, name in (each.partition("=") for each in zone or ())
+        },
     )
     if options.new_day.days:
         raise InvalidError("--new-day is a time on the clock; write it like 07:00")

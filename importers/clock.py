@@ -1,11 +1,13 @@
 """Times of day as seconds from New Day, in which they can be compared."""
 
 import re
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 from ..schema.checks import DAY_SECONDS
 from ..schema.definitions import TimeOfDay
 from ..schema.scalars import show_time
-from .draft import Keys, UnconvertibleError
+from .parts import Keys, Part, UnconvertibleError
 
 
 def seconds_of(hhmm: str) -> int:
@@ -16,8 +18,15 @@ def seconds_of(hhmm: str) -> int:
 
 
 class Clock:
-    def __init__(self, new_day: TimeOfDay) -> None:
+    def __init__(self, new_day: TimeOfDay, site_zone: str | None, zone: str) -> None:
+        """For a stream whose times are in `zone`, or with none in the site's."""
         self._opens = new_day.seconds
+        if zone and site_zone:
+            now = datetime.now(UTC)
+            here, there = (
+                now.astimezone(ZoneInfo(z)).replace(tzinfo=None) for z in (site_zone, zone)
+            )
+            self._opens = (self._opens + int((there - here).total_seconds())) % DAY_SECONDS
 
     def offset(self, seconds: int, days: int = 0) -> int:
         if seconds >= DAY_SECONDS and not self._opens:  # 2400 is the day's end
@@ -31,6 +40,14 @@ class Clock:
     def window(self, at: int | None, until: int | None) -> Keys:
         times = {"at": at, "until": until}
         return {key: self.text(offset) for key, offset in times.items() if offset is not None}
+
+    def set_window(self, job: Part, at: int | None, until: int | None) -> None:
+        if at is None and until is None:
+            return
+        job.keys |= self.window(at, until)
+        # A run must stay in the plan until its time comes.
+        days = max(at or 0, (until or 1) - 1) // DAY_SECONDS
+        job.keys["carry_days"] = max(job.keys.get("carry_days", 0), days)
 
 
 def not_before(offset: int, start: int | None) -> int:

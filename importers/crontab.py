@@ -9,6 +9,7 @@ from ..schema.scalars import MONTHS, WEEKDAYS, parse_zone
 from .days import DAILY, NEVER
 from .draft import Draft, DraftJob, DraftStream
 from .names import tidy
+from .passwords import holds_password
 
 SETTING = re.compile(r"""(["']?)([^\s="'#*@]+)\1[ \t]*=[ \t]*(.*)""")
 _ENTRY = re.compile(r"-?(@\w+|(?:[^ \t]+[ \t]+){4}[^ \t]+)[ \t]+(.+)")
@@ -176,8 +177,8 @@ def _name(command: str) -> str:
             program = word.rpartition("/")[2]
             if not program or program[0] in "-$" or "=" in word or _WRAPPER.fullmatch(program):
                 continue
-            if program == "sshpass":  # its next word is a password
-                return program
+            if program == "sshpass" or holds_password(step):  # the next word may be one
+                return tidy(program)[:60]
             name = program.rpartition(".")[0] or program
             argument = "".join(words[place + 1 : place + 2])
             plain = re.fullmatch(r"[A-Za-z][A-Za-z_:-]{1,39}", argument) and program != "echo"

@@ -1,14 +1,14 @@
 """Sets of days, and the sums that other schedulers do with them."""
 
 from collections.abc import Iterable
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Any, NamedTuple
 
 from msgspec.structs import asdict, replace
 
 from ..plan.calendars import Calendars
 from ..schema.definitions import Calendar, DayRule, Weekday
-from .draft import Keys, UnconvertibleError
+from .parts import Keys, UnconvertibleError
 
 EVERY_DAY = DayRule()
 _UNSET = asdict(EVERY_DAY)
@@ -41,17 +41,49 @@ class DaySet(NamedTuple):
             raise UnconvertibleError(_TOO_INTRICATE)
         return DaySet(self.rules, merged(self.exceptions + other.rules))
 
+    def within(self, first: date | None, last: date | None) -> DaySet:
+        if first and last and last < first:
+            return NEVER
+        if not any(rule.rrule or rule.shift in ("next", "previous") for rule in self.rules):
+            return self.intersection(only(first=first, last=last))
+        # Inside such a rule, `from` would move its count, and a shift would pass it.
+        before = (DayRule(last=first - timedelta(1)),) if first else ()
+        after = (DayRule(first=last + timedelta(1)),) if last else ()
+        return self.without(DaySet(before + after))
+
     def keys(self) -> Keys:
         return {"schedule": self.rules, "except": self.exceptions if self.rules else ()}
 
-    def between(self, first: date, last: date, calendars: Calendars) -> list[date]:
-        days = calendars.days(self.rules, self.exceptions)
+    def between(self, first: date, last: date, calendars: dict[str, Calendar]) -> list[date]:
+        used = {rule.calendar for rule in self.rules + self.exceptions}
+        known = Calendars({name: calendars[name] for name in used if name})
+        days = known.days(self.rules, self.exceptions)
         span = (first + timedelta(n) for n in range((last - first).days + 1))
         return [day for day in span if days.holds(day)] if self.rules else []
 
 
 NEVER = DaySet()
 DAILY = DaySet((EVERY_DAY,))
+
+
+def coming_years() -> tuple[date, date]:
+    """The span over which schedules are compared: this year and the next."""
+    year = datetime.now(UTC).year
+    return date(year, 1, 1), date(year + 1, 12, 31)
+
+
+class DueDays:
+    """The days of that span on which each schedule is due, as ordinals."""
+
+    def __init__(self, calendars: dict[str, Calendar]) -> None:
+        self._calendars = calendars
+        self._known: dict[DaySet, frozenset[int]] = {}
+
+    def __call__(self, days: DaySet) -> frozenset[int]:
+        if days not in self._known:
+            due = days.between(*coming_years(), self._calendars)
+            self._known[days] = frozenset(map(date.toordinal, due))
+        return self._known[days]
 
 
 def only(**keys: Any) -> DaySet:
@@ -128,29 +160,3 @@ def _counting(value: object) -> int:
     """Values that count from different ends of the month can be the same day."""
     number = value.nth if isinstance(value, Weekday) else value if isinstance(value, int) else 0
     return (number > 0) - (number < 0)
-
-
-def later(rule: DayRule, n: int) -> DayRule | None:
-    """The rule for the days `n` days after this one's, if there is such a rule."""
-    if n > 7 or rule.workdays or rule.months or rule.rrule or rule.shift:
-        return None
-    step = timedelta(n)
-    nths = {each.nth for each in rule.weekdays}
-    weekdays = {each.day for each in rule.weekdays}
-    days = [day + n for day in rule.days]
-    if any(not 0 < day <= 28 - n for day in rule.days):
-        return None
-    if nths - {0}:
-        uneven = len(rule.weekdays) != len(nths) * len(weekdays)
-        if days or uneven or not nths <= {1, 2, 3, 4, 5} or len(nths & {4, 5}) == 1:
-            return None
-        # A month's first days come from the last of the month before: its fourth or fifth week.
-        days = [day for day in range(1, 32) if (min((day - n + 6) // 7, 5) or 5) in nths]
-    return replace(
-        rule,
-        weekdays=tuple(Weekday(day) for day in sorted((day + n) % 7 for day in weekdays)),
-        days=tuple(days),
-        dates=tuple(day + step for day in rule.dates),
-        first=rule.first and rule.first + step,
-        last=rule.last and rule.last + step,
-    )

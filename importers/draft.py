@@ -1,27 +1,21 @@
 """The site that the readers build: keys as they will be written, and what did not convert."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from msgspec.structs import replace
 
 from ..schema.definitions import MAIN, Calendar, TimeOfDay
 from ..schema.problems import DefinitionsError, Problem
+from .clock import Clock
 from .names import Names
+from .parts import Keys, Part
 
 FOREVER = 36_500  # the most `carry_days`
 NOT_EXPORTED = "was not exported"
 # In a section's entry, this key holds a note and is written as a comment.
 NOTE = "#"
 _SIZE_UNKNOWN = "the export does not give its size, so this is the largest single need"
-
-type Keys = dict[str, Any]
-
-
-class UnconvertibleError(Exception):
-    """Something that daybreak cannot do the same way. The message says what."""
 
 
 def broken(file: str, line: int, cause: str) -> DefinitionsError:
@@ -38,38 +32,7 @@ class Options:
     encoding: str = "utf-8"
     timezone: str | None = None
     new_day: TimeOfDay = field(default_factory=lambda: TimeOfDay(0))
-
-
-@dataclass(slots=True, eq=False)
-class Part:
-    """A gap stops a job until someone deals with it. A note tells of a difference."""
-
-    keys: Keys = field(default_factory=dict, kw_only=True)
-    gaps: list[str] = field(default_factory=list, kw_only=True)
-    notes: list[str] = field(default_factory=list, kw_only=True)
-
-    def gap(self, *whats: str) -> None:
-        self.gaps += [what for what in dict.fromkeys(whats) if what not in self.gaps]
-
-    def note(self, what: str) -> None:
-        if what not in self.notes:
-            self.notes.append(what)
-
-    def add(self, key: str, item: object) -> None:
-        items = self.keys.setdefault(key, [])
-        if item not in items:
-            items.append(item)
-
-    def describe(self, *texts: str) -> None:
-        if text := " ".join(filter(None, (self.keys.get("description"), *texts))):
-            self.keys["description"] = text
-
-    @contextmanager
-    def trying(self) -> Iterator[None]:
-        try:
-            yield
-        except UnconvertibleError as error:
-            self.gap(str(error))
+    zones: dict[str, str] = field(default_factory=dict)  # by Control-M's codes
 
 
 @dataclass(slots=True, eq=False)
@@ -79,7 +42,9 @@ class DraftJob(Part):
     place: str = ""  # in the source
     # The source's job that this is, or is a part or a copy of. None for a folder's milestone.
     origin: DraftJob | None = None
-    is_command: bool = False  # the source gives it a command or a script
+    is_command: bool = False  # by its type in the source: a command or a script
+    is_blank: bool = False  # and yet the source gives it none
+    helpers: tuple[DraftJob, ...] = ()
 
     @property
     def id(self) -> str:
@@ -92,6 +57,7 @@ class DraftJob(Part):
         """Another job, due on the same days, for what one job cannot express."""
         job = self.stream.job(f"{self.name}-{suffix}", self.place)
         job.origin = self.origin
+        self.helpers += (job,)
         shared = ("workstation", "schedule", "except", "carry_days")
         job.keys = {key: self.keys[key] for key in shared if key in self.keys}
         job.describe(purpose)
@@ -137,8 +103,16 @@ class Draft:
         self.sections: dict[str, dict[str, Keys]] = {
             name: {} for name in ("domains", "workstations", "resources", "notify", "actions")
         }
-        self.names = {name: Names() for name in (*self.sections, "streams", "calendars")}
+        self.names = {
+            name: Names() for name in (*self.sections, "streams", "calendars", "locks", "pools")
+        }
         self.notes: dict[str, None] = {}
+        self._clocks: dict[str, Clock] = {}
+
+    def clock(self, zone: str) -> Clock:
+        if zone not in self._clocks:
+            self._clocks[zone] = Clock(self.options.new_day, self.options.timezone, zone)
+        return self._clocks[zone]
 
     def note(self, what: str) -> None:
         self.notes[what] = None

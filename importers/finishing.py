@@ -1,7 +1,6 @@
 """From a draft to files that pass `check`."""
 
 from collections import defaultdict
-from itertools import count
 
 from ..schema.cycles import find_cycles, show_cycle
 from ..schema.definitions import Definitions
@@ -9,7 +8,7 @@ from ..schema.errors import RefusedError
 from ..schema.problems import DefinitionsError, Problem
 from ..schema.reading import TOO_LARGE, read_definitions
 from .draft import Draft, DraftStream
-from .passwords import hide_passwords, masked
+from .passwords import Secrets, masked
 from .writing import site_text, stream_file, stream_pieces, stream_text
 
 SITE_FILE = "site.yaml"
@@ -17,9 +16,9 @@ SITE_FILE = "site.yaml"
 
 def finish(draft: Draft) -> tuple[dict[str, str], Definitions]:
     """Whatever `check` refuses is taken out, and becomes a gap of its job."""
-    secrets = (f"PASSWORD_{n}" for n in count(1))
+    secrets = Secrets()
     for job in draft.jobs():
-        hide_passwords(job, secrets)
+        secrets.hide(job)
     while _break_cycles(draft):
         pass
     streams = {stream_file(stream): stream for stream in draft.streams.values()}

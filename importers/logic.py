@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import product
 
-from .draft import UnconvertibleError
+from .parts import UnconvertibleError
 
 MOST_CLAUSES = 64
 _DEEPEST = 20

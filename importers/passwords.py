@@ -1,13 +1,18 @@
 """Keeping the source's passwords out of what is written: they become secrets."""
 
 import re
+import shlex
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 
 from .draft import DraftJob
 from .shell import expansion
 
-_SECRET_WORD = r"(?:pass(?:word|wd|phrase)|secret|token|api[_-]?key|(?:access|private)[_-]?key|credentials?|(?<![a-z])(?:pass|pw)|pwd)"
+_SECRET_WORD = (
+    r"(?:pass(?:word|wd|phrase)|secret|token|(?:api|access|private)[_-]?key|credentials?"
+    r"|(?<![a-z])(?:pass|pw)|pwd)"
+)
 _SECRET_NAME = re.compile(rf"{_SECRET_WORD}(?![a-z])", re.IGNORECASE)
 _POINTS_ELSEWHERE = re.compile(
     r"(?:file|path|dir|name|user|days|ttl)$|^(?:old)?pwd$", re.IGNORECASE
@@ -27,7 +32,8 @@ _PLACES = [
         rf"\bsshpass +-p *{_VALUE}",
         rf"\b(?:sqlcmd|isql|bcp)\b{_SAME_COMMAND} (?-i:-P) *{_VALUE}",
         rf"""\bcurl\b{_SAME_COMMAND} (?:-u|--user)[ =]*["']?[^\s:]+:([^\s'"]+)""",
-        rf"""\b(?:sqlplus|sqlldr|rman|expdp|impdp)\b{_SAME_COMMAND}[ ="']\w+/([^\s@/'"]+)(?=[@\s'"]|$)""",
+        rf"""\b(?:sqlplus|sqlldr|rman|expdp|impdp)\b{_SAME_COMMAND}"""
+        r"""[ ="']\w+/([^\s@/'"]+)(?=[@\s'"]|$)""",
         r"""\b(?:authorization: *(?:bearer|basic|token)|x-api-key:) *([^\s'"]+)""",
     )
 ]
@@ -66,30 +72,43 @@ def masked(prose: str) -> str:
     return _IN_PROSE.sub(r"\1***", prose)
 
 
-def use_secret(job: DraftJob, name: str) -> None:
-    job.add("secrets", name)
-    job.note(f"a password was left out; on its workstation, run `daybreak secret set {name}`")
+class Secrets:
+    """Gives each password a secret's name, which no other password has."""
 
+    def __init__(self) -> None:
+        self._names: dict[tuple[str, str], str] = {}
+        self._counts: Counter[str] = Counter()
 
-def hide_passwords(job: DraftJob, names: Iterator[str]) -> None:
-    """`names` gives each password in a command a secret of its own."""
-    env = job.keys.get("env", {})
-    for name, value in list(env.items()):
-        if value and (is_secret_name(name) or holds_password(value)):
-            del env[name]
-            use_secret(job, name)
+    def _use(self, job: DraftJob, wanted: str, password: str) -> str:
+        if (wanted, password) not in self._names:
+            self._counts[wanted] += 1
+            n = self._counts[wanted]
+            self._names[wanted, password] = wanted if n == 1 else f"{wanted}_{n}"
+        job.add("secrets", name := self._names[wanted, password])
+        job.note(f"a password was left out; on its workstation, run `daybreak secret set {name}`")
+        return name
 
-    def without(command: str, shell: bool) -> str:
+    def hide(self, job: DraftJob) -> None:
+        env, exports = job.keys.get("env", {}), ""
+        for variable, value in list(env.items()):
+            if value and (is_secret_name(variable) or holds_password(value)):
+                del env[variable]
+                if (name := self._use(job, variable, value)) != variable:
+                    exports += f'export {variable}="${name}"\n'
+        run = job.keys.get("run")
+        if isinstance(run, str):
+            job.keys["run"] = exports + self._without(job, run, shell=True)
+        elif run:
+            shell = run[0].endswith("sh") or run[1].endswith("sh")
+            job.keys["run"] = [*run[:-1], self._without(job, run[-1], shell)]
+            if exports:
+                job.keys["run"] = f"{exports}exec {shlex.join(job.keys['run'])}"
+
+    def _without(self, job: DraftJob, command: str, shell: bool) -> str:
         for start, end in _spans(command):
-            use_secret(job, name := next(names))
+            name = self._use(job, "COMMAND_PASSWORD", command[start:end])
             reference = expansion(command[:start], f"${{{name}}}", one_word=True)
             if not shell or "<<" in command:
                 job.gap(f"make the script read its password from the variable {name}")
             command = command[:start] + reference + command[end:]
         return command
-
-    run = job.keys.get("run")
-    if isinstance(run, str):
-        job.keys["run"] = without(run, shell=True)
-    elif run:
-        job.keys["run"] = [without(each, shell=run[0].endswith("sh")) for each in run]

@@ -12,6 +12,8 @@ _WINDOWS = re.compile(
     r"""|[^\s"]*\.(?:bat|cmd|exe|ps1|vbs)\b(?![./-]))""",
     re.IGNORECASE,
 )
+# A value that means the same to the shell in a variable as in the command's text.
+PLAIN = re.compile(r"[\w@%+=:,./-]*")
 ON_WINDOWS = "it is a Windows command, and agents run on Unix"
 
 

@@ -14,7 +14,7 @@ FORMATS = "Control-M XML or JSON, composer text or a crontab"
 type Format = Literal["Control-M XML", "Control-M JSON", "composer", "crontab"]
 
 _COMPOSER = re.compile(
-    r"\$[a-z]+|(?:schedule|cpuname|cpuclass|domain|vartable|runcyclegroup|username|folder"
+    r"\$[a-z]+|(?:schedule|jobstream|cpuname|cpuclass|domain|vartable|runcyclegroup|username|folder"
     r"|eventrule)\b|[a-z/][\w/-]*#[\w/-]+\s*(?:$|scriptname|docommand|task)",
     re.IGNORECASE,
 )

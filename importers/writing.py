@@ -9,7 +9,8 @@ from typing import Any
 from ..schema.definitions import Calendar, DayRule
 from ..schema.language import record_of
 from ..schema.scalars import show_time
-from .draft import NOTE, Draft, DraftJob, DraftStream, Keys, Link
+from .draft import NOTE, Draft, DraftJob, DraftStream, Link
+from .parts import Keys
 from .passwords import masked
 
 HEADER = "# Imported by daybreak"
@@ -17,7 +18,7 @@ WIDTH = 100
 LONGEST_PROSE = 2000
 _STREAM_KEYS = ("description", "schedule", "except", "starts", "timezone", "catch_up", "limit")
 _JOB_KEYS = (
-    *("description", "unconverted", "run", "transfer", "workstation", "user", "dir", "env"),
+    *("description", "unconverted", "run", "transfer", "workstation", "pool", "user", "dir", "env"),
     *("secrets", "schedule", "except", "at", "until", "every", "cron", "after", "after_any"),
     *("wait_for", "wait_for_any", "wait_for_file", "settle", "confirm", "needs", "locks"),
     *("priority", "timeout", "ok_codes", "retries", "retry_delay", "late", "rules", "sets"),
@@ -194,9 +195,9 @@ def _scalar(text: str, in_flow: bool) -> str:
     """Quoted wherever some YAML reader might take it for anything but this text."""
     if not text.isprintable():
         return '"' + "".join(map(_escaped, text)) + '"'
-    if (_WORD if in_flow else _LINE).fullmatch(text) or _WORD.fullmatch(text):
-        if text.lower() not in _NOT_TEXT:
-            return text
+    plain = _WORD.fullmatch(text) or (not in_flow and _LINE.fullmatch(text))
+    if plain and text.lower() not in _NOT_TEXT:
+        return text
     if '"' in text or "\\" in text:
         return "'" + text.replace("'", "''") + "'"
     return f'"{text}"'

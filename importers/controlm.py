@@ -1,0 +1,502 @@
+"""Control-M's folders as streams, and their jobs with all that they inherit."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from ..schema.checks import DAY_SECONDS
+from ..schema.scalars import show_duration
+from .clock import Clock, earliest, latest, not_before, seconds_of
+from .controlm_conditions import Conditions, Owner
+from .controlm_days import ATTRIBUTES, Schedules
+from .controlm_items import FOLDERS, UNKNOWN, Item
+from .controlm_rules import NOTICES, Rules
+from .controlm_variables import Variables
+from .controlm_work import Transfers, run_command, watch_file
+from .days import DAILY, NEVER, DaySet
+from .draft import FOREVER, Draft, DraftJob, DraftStream, was
+from .parts import Keys, Part, UnconvertibleError
+
+_INHERITED = (
+    "RUN_AS",
+    "NODEID",
+    "APPLICATION",
+    "SUB_APPLICATION",
+    "TIMEZONE",
+    "MAXWAIT",
+    "PRIORITY",
+)
+_KNOWN = {
+    *(*ATTRIBUTES, *_INHERITED, "JOBNAME", "FOLDER_NAME", "DESCRIPTION", "DATACENTER", "TYPE"),
+    *("PLATFORM", "TASKTYPE", "APPL_TYPE", "CMDLINE", "MEMNAME", "MEMLIB", "INSTREAM_JCL"),
+    *("USE_INSTREAM_JCL", "OVERRIDE_PATH", "OVERLIB", "RUN_AS_DUMMY", "TIMEFROM", "TIMETO"),
+    *("FROM_DAYSOFFSET", "TO_DAYSOFFSET", "DUE_OUT", "DUE_OUT_DAYSOFFSET", "CYCLIC", "INTERVAL"),
+    *("IND_CYCLIC", "CYCLIC_TYPE", "CYCLIC_TIMES_SEQUENCE", "CYCLIC_INTERVAL_SEQUENCE", "RETRO"),
+    *("MAXRERUN", "CONFIRM", "CRITICAL", "ADJUST_COND", "DAYSKEEPINNOTOK", "FOLDER_ORDER_METHOD"),
+    *("RULE_BASED_CALENDAR_RELATIONSHIP", "REAL_FOLDER_ID", "REAL_TABLEID"),
+}
+_CHILDREN = {
+    *("VARIABLE", "INCOND", "OUTCOND", "QUANTITATIVE", "CONTROL", "ON", "SHOUT"),
+    *("RULE_BASED_CALENDAR", "RULE_BASED_CALENDARS", "ADDITIONAL_FOLDER_DETAILS"),
+}
+_SWITCHED_OFF = re.compile(r"[+-]?0+|N|NO|FALSE", re.IGNORECASE)
+# Sites can redefine these. Control-M's own CET, WET and EET are not what the names say.
+_ZONES = {
+    "GMT": "UTC",
+    "UTC": "UTC",
+    "EST": "America/New_York",
+    "CST": "America/Chicago",
+    "MST": "America/Denver",
+    "PST": "America/Los_Angeles",
+    "HAW": "Pacific/Honolulu",
+    "ANC": "America/Anchorage",
+    "HKG": "Asia/Hong_Kong",
+    "TYO": "Asia/Tokyo",
+    "TOK": "Asia/Tokyo",
+    "DXB": "Asia/Dubai",
+    "BKK": "Asia/Bangkok",
+    "KHI": "Asia/Karachi",
+    "SYD": "Australia/Sydney",
+    "MEL": "Australia/Melbourne",
+    "AKL": "Pacific/Auckland",
+}
+_RANKS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+
+
+@dataclass(slots=True)
+class _Folder:
+    """What a folder hands down, and the jobs that are in it at any depth."""
+
+    path: list[Item]
+    days: DaySet | None = None  # None in a plain folder
+    attributes: dict[str, str] = field(default_factory=dict)
+    gaps: list[str] = field(default_factory=list)
+    ends: list[DraftJob] = field(default_factory=list)
+    starts: list[DraftJob] = field(default_factory=list)
+
+
+def convert_controlm(items: list[Item], draft: Draft) -> None:
+    _Converter(items, draft).convert(items)
+
+
+class _Converter:
+    def __init__(self, items: list[Item], draft: Draft) -> None:
+        self._draft = draft
+        self._schedules = Schedules(draft, items)
+        self._transfers = Transfers(draft, items)
+        self._conditions = Conditions(draft)
+        self._rules = Rules(draft, self._conditions)
+        self._targets: dict[tuple[str, str], str] = {}
+        self._gates: list[tuple[DraftJob, list[DraftJob]]] = []
+        self._flows: list[tuple[Item, Item, DraftStream]] = []
+        self._by_name: dict[tuple[str, str], list[tuple[DraftJob, DraftJob]]] = {}
+        # Of the folder at hand.
+        self._streams: dict[str, DraftStream] = {}
+        self._owners: list[Owner] = []
+
+    def convert(self, items: list[Item]) -> None:
+        for item in items:
+            if item.tag in FOLDERS:
+                self._top(item)
+                item.children.clear()  # a large export is not held twice over
+            elif item.tag not in ("CALENDAR", "RULE_BASED_CALENDAR", "PROFILE", "WORKSPACE"):
+                self._draft.note(
+                    f"{item.place}: {item.tag} is neither folder nor calendar, and is left out"
+                )
+        for flow, top, stream in self._flows:
+            self._flow(flow, top, stream)
+        self._conditions.finish()
+        self._rules.finish(self._targets)
+        for gate, members in self._gates:
+            inside = {job.id for job in members}
+            for job in members:
+                links = job.keys.get("after", ())
+                if not any(link.day == "same" and link.id in inside for link in links):
+                    job.follow(gate)
+
+    def _top(self, item: Item) -> None:
+        self._streams, self._owners = {}, []
+        inherited = {"FOLDER_NAME": item.name, "DATACENTER": item["DATACENTER"]}
+        first = self._stream(item, self._zone(item["TIMEZONE"], Part()))
+        self._targets[item.name, ""] = first.name
+        days = self._folder(item, _Folder([], attributes=inherited)).days
+        method = item.word("FOLDER_ORDER_METHOD")
+        if method == "":
+            first.note("the file gives no order method, so the folder is taken to be ordered daily")
+        elif method not in ("SYSTEM", "AUTOMATIC", "MANUAL"):
+            first.note(f"user daily {item['FOLDER_ORDER_METHOD']} ordered it; now New Day does")
+        for stream in list(self._streams.values()):
+            owners = [owner for owner in self._owners if owner.job.stream is stream]
+            _share_days(stream, owners, days, by_hand=method == "MANUAL")
+            if stream is not first:
+                stream.keys["starts"] = first.keys.get("starts")
+
+    def _stream(self, top: Item, zone: str) -> DraftStream:
+        """A stream has one zone, so a folder whose jobs have several becomes several."""
+        if zone not in self._streams:
+            suffix = f"-{zone.rpartition('/')[2] or 'local'}" if self._streams else ""
+            stream = self._streams[zone] = self._draft.stream(top.name + suffix, top.place)
+            stream.describe(top["DESCRIPTION"], was(top.name) if stream.name != top.name else "")
+            stream.keys["timezone"] = zone
+        return self._streams[zone]
+
+    def _zone(self, code: str, part: Part) -> str:
+        code = code.strip().upper()
+        if not code or code in self._draft.options.zones:
+            return self._draft.options.zones.get(code, "")
+        if code not in _ZONES:
+            part.gap(f"time zone {code}: import again with --zone {code}=Area/City")
+            return ""
+        self._draft.note(f"time zone {code} is read as {_ZONES[code]}; --zone changes that")
+        return _ZONES[code]
+
+    def _folder(self, item: Item, outer: _Folder) -> _Folder:
+        found, smart = Part(gaps=list(outer.gaps)), item.tag != "FOLDER"
+        attributes = outer.attributes | {key: item[key] for key in _INHERITED if item[key]}
+        folder = _Folder([*outer.path, item], None, attributes)
+        stream = next(iter(self._streams.values()))
+        found.gap(*(f"{what}, in folder {item.name}" for what in _unknown(item)))
+        if smart:
+            folder.days = self._days(item, outer, found)
+        if any(item.each("QUANTITATIVE", "CONTROL")):
+            found.gap(f"folder {item.name} holds a resource for as long as it runs")
+        if item.flag("CYCLIC"):
+            with found.trying():
+                self._cyclic_folder(item, outer, stream)
+        if item.flag("RETRO"):
+            stream.keys["catch_up"] = True
+        folder.gaps = found.gaps
+        for child in item.children:
+            if child.tag == "JOB":
+                self._job(child, folder)
+            elif child.tag in FOLDERS:
+                inner = self._folder(child, folder)
+                folder.starts += inner.starts
+                folder.ends += inner.ends
+            elif child.tag == "FLOW":
+                self._flows.append((child, folder.path[0], stream))
+        if not folder.starts:
+            stream.note(f"folder {item.name} has no jobs")
+        self._milestones(item, folder, stream)
+        return folder
+
+    def _days(self, item: Item, folder: _Folder, part: Part) -> DaySet:
+        with part.trying():
+            days = self._schedules.days(item, folder.path, folder.days, part)
+            # The stream's own schedule is its top folder's, so only a sub-folder narrows here.
+            if folder.days and (len(folder.path) > 1 or days == DAILY):
+                return folder.days.intersection(days)
+            return days
+        return folder.days or DAILY
+
+    def _cyclic_folder(self, item: Item, outer: _Folder, stream: DraftStream) -> None:
+        if outer.path or item.number("MAXRERUN"):
+            raise UnconvertibleError(f"the cycles of folder {item.name}")
+        clock = self._draft.clock(stream.keys["timezone"])
+        if item.word("CYCLIC_TYPE").startswith("S"):
+            stream.keys["starts"] = [clock.text(clock.offset(each)) for each in _times(item)]
+            return
+        window = clock.window(*_window([item], clock))
+        bounds = {"from": window.get("at"), "to": window.get("until")}
+        stream.keys["starts"] = {"every": _every(item, stream)} | {
+            k: v for k, v in bounds.items() if v
+        }
+
+    def _milestones(self, item: Item, folder: _Folder, stream: DraftStream) -> None:
+        """A folder's own conditions belong to a milestone before its jobs, and one after."""
+
+        def milestone(suffix: str, purpose: str) -> Owner:
+            job = stream.job(
+                suffix if len(folder.path) == 1 else f"{item.name}-{suffix}", item.place
+            )
+            job.describe(f"Folder {item.name} {purpose}.")
+            job.gap(*folder.gaps)
+            return self._owner(job, folder, folder.days or DAILY)
+
+        members = folder.ends
+        waits = list(item.each("INCOND"))
+        ends = [each for each in item.each("OUTCOND", "ON", "SHOUT") if not _on_failure(each)]
+        if ends:
+            owner = milestone("end", "is complete")
+            for member in members:
+                owner.job.follow(member)
+            if any(each.word("CODE") == "NOTOK" for each in ends):
+                owner.job.gap(f"what folder {item.name} does when it fails")
+            self._outcomes(owner, ends, Variables(owner.job, folder.attributes, ()), None, 0)
+            folder.ends, folder.starts = [owner.job], [*folder.starts, owner.job]
+        if waits or item.flag("CONFIRM"):
+            owner = milestone("start", "may start")
+            if waits:
+                self._conditions.wait(owner, waits)
+            if item.flag("CONFIRM"):
+                owner.job.keys["confirm"] = True
+            self._gates.append((owner.job, folder.starts))
+            folder.starts = [owner.job]
+        if len(folder.path) > 1:
+            pairs = [(first, last) for first in folder.starts for last in folder.ends[:1]]
+            pairs += [(first, last) for first in folder.starts[:1] for last in folder.ends]
+            self._by_name.setdefault((folder.path[0].name, item.name), []).extend(pairs)
+
+    def _owner(self, job: DraftJob, folder: _Folder, days: DaySet) -> Owner:
+        adjusts = any(each.flag("ADJUST_COND") for each in folder.path)
+        self._owners.append(Owner(job, folder.attributes["DATACENTER"], days, False, adjusts))
+        return self._owners[-1]
+
+    def _job(self, item: Item, folder: _Folder) -> None:
+        found = Part(gaps=list(folder.gaps))
+        given = Item("JOB", folder.attributes | item.attributes)
+        top = folder.path[0]
+        stream = self._stream(top, self._zone(given["TIMEZONE"], found))
+        job = stream.source_job(item.name, item.place)
+        original = "/".join(each.name for each in (*folder.path[1:], item))
+        job.describe(item["DESCRIPTION"], was(original) if job.name != original else "")
+        job.gap(*found.gaps, *_unknown(item))
+        days = self._days(item, folder, job)
+        job.keys |= days.keys()  # for its helpers; `_share_days` settles it
+        owner = self._owner(job, folder, days)
+        variables = Variables(
+            job,
+            given.attributes,
+            (v for each in (*folder.path, item) for v in each.each("VARIABLE")),
+        )
+        with job.trying():
+            self._draft.place(job, variables.template(given["NODEID"].strip()))
+        clock = self._draft.clock(stream.keys["timezone"])
+        at, until, last = None, None, job
+        with job.trying():
+            at, until = _window([*(e for e in folder.path if not e.flag("CYCLIC")), item], clock)
+        with job.trying():
+            job.keys |= _standing(given, top)
+        with job.trying():
+            kind = item.word("APPL_TYPE")
+            if item.word("TASKTYPE") == "DUMMY" or item.flag("RUN_AS_DUMMY"):
+                pass
+            elif kind == "FILEWATCH":
+                at, until = _watch(job, variables, clock, at, until)
+            elif kind == "FILE_TRANS":
+                last = self._transfers.convert(job, variables)
+            elif kind in ("", "OS") and item.word("TASKTYPE") in ("", "JOB", "COMMAND", "SCRIPT"):
+                if given["RUN_AS"] not in ("", "N/A"):
+                    job.keys["user"] = variables.template(given["RUN_AS"])
+                run_command(job, item, variables)
+            else:
+                kind = item["TASKTYPE"] if kind in ("", "OS") else item["APPL_TYPE"]
+                job.gap(f"its type, {kind}, has no counterpart; give it a command")
+        clock.set_window(job, at, until)
+        with job.trying():
+            _repeat(job, item, clock)
+        self._take(job, item, folder.attributes["DATACENTER"])
+        if waits := list(item.each("INCOND")):
+            self._conditions.wait(owner, waits)
+        outcomes = list(item.each("OUTCOND", "ON", "SHOUT"))
+        outcomes += [
+            e for holder in folder.path for e in holder.each("ON", "SHOUT") if _on_failure(e)
+        ]
+        if item["DUE_OUT"]:
+            due = {
+                "WHEN": "LATETIME",
+                "TIME": item["DUE_OUT"],
+                "DAYSOFFSET": item["DUE_OUT_DAYSOFFSET"] or "0",
+            }
+            outcomes.append(Item("SHOUT", due))
+        with job.trying():
+            reruns = 0 if item.flag("CYCLIC") else item.number("MAXRERUN")
+            self._outcomes(
+                owner if last is job else self._owner(last, folder, days),
+                outcomes,
+                variables,
+                at,
+                reruns,
+            )
+            if "retries" in job.keys and (delay := _seconds(item["INTERVAL"] or "0")):
+                job.keys["retry_delay"] = show_duration(delay)
+            elif reruns and "retries" not in job.keys:
+                job.note("it may be rerun, but no action reruns it, so it has no `retries`")
+        if item.flag("RETRO"):
+            stream.keys["catch_up"] = True
+            stream.note("a job was ordered for missed days; `catch_up` does that for them all")
+        folder.starts.append(job)
+        folder.ends.append(last)
+        self._targets.setdefault((top.name, item.name), job.id)
+        self._by_name.setdefault((top.name, item.name), []).append((job, last))
+
+    def _outcomes(
+        self, owner: Owner, items: list[Item], variables: Variables, at: int | None, reruns: int
+    ) -> None:
+        job = owner.job
+        for item in items:
+            with job.trying():
+                if item.tag == "OUTCOND":
+                    self._conditions.change(owner, item)
+                elif item.tag == "ON":
+                    self._rules.on(owner, item, variables, reruns)
+                else:
+                    clock = self._draft.clock(job.stream.keys["timezone"])
+                    self._rules.shout(job, item, variables, clock, at)
+
+    def _take(self, job: DraftJob, item: Item, server: str) -> None:
+        for each in item.each("QUANTITATIVE", "CONTROL"):
+            name = each["NAME"]
+            if "D" in (each.word("ONOK"), each.word("ONFAIL")) or each.word("ONFAIL") == "K":
+                job.gap(f"it keeps or uses up resource {name} when it ends")
+            if "%%" in name:
+                job.gap(f"the name of resource {name} is not fixed")
+            if each.tag == "CONTROL":
+                lock = self._draft.names["locks"].of((server, name), name)
+                shared = each.word("TYPE").startswith("S")
+                job.keys.setdefault("locks", {})[lock] = "shared" if shared else "exclusive"
+                job.describe(f"(lock {lock} was {name})" if lock != name else "")
+                continue
+            with job.trying():
+                if (units := each.number("QUANT", 1)) > 0:
+                    self._draft.need(job, name, units, (server, name))
+
+    def _flow(self, flow: Item, top: Item, stream: DraftStream) -> None:
+        steps = []
+        for step in flow.children:
+            *folders, name = re.split(r"(?<!\\):", step["NAME"])
+            keys = ((folder, name.replace("\\:", ":")) for folder in (*folders[:1], top.name))
+            steps.append((step["NAME"], next(filter(None, map(self._by_name.get, keys)), [])))
+        for (name, before), (following, after) in pairwise(steps):
+            if not after:
+                stream.note(f"flow {flow['NAME']} leads to {following}, which is not in the import")
+            for first, _ in after:
+                if not before:
+                    first.gap(f"it follows {name}, which is not in the import")
+                for _, last in before:
+                    first.follow(last)
+
+
+def _share_days(
+    stream: DraftStream, owners: list[Owner], folder: DaySet | None, by_hand: bool
+) -> None:
+    """The days that all the jobs have are the stream's."""
+    distinct = {owner.days for owner in owners}
+    outer = folder or DAILY
+    days = distinct.pop() if len(distinct) == 1 and outer == DAILY else outer
+    never = not days.rules or not any(owner.days.rules for owner in owners)
+    stream.keys |= (NEVER if by_hand else days).keys()
+    if never and not by_hand:
+        stream.keys |= NEVER.keys()
+        stream.note("it has no days on which Control-M would order it, so it is manual")
+    for owner in owners:
+        job, own = owner.job, owner.days
+        keys = {"schedule": (), "except": ()}
+        if not own.rules and not never:
+            keys["except"] = DAILY.rules  # type: ignore[assignment]
+            job.note("Control-M never orders it by itself; `daybreak order` can")
+        elif not never and own != DAILY and (by_hand or own != days):
+            keys = own.keys() | ({"schedule": ()} if own.rules == DAILY.rules else {})
+        for each in (job, *job.helpers):
+            each.keys |= keys
+        owner.by_hand = by_hand or never
+        with Part().trying():
+            owner.days = own.intersection(days)
+
+
+def _unknown(item: Item) -> Iterator[str]:
+    for name in sorted(item.attributes.keys() - _KNOWN):
+        if not _SWITCHED_OFF.fullmatch(item[name]):
+            yield f"the attribute {name}"
+    for child in item.children:
+        if child.tag == UNKNOWN:
+            yield child["WHAT"]
+        elif child.tag not in _CHILDREN and not (
+            item.tag in FOLDERS and child.tag in ("JOB", "FLOW", *FOLDERS)
+        ):
+            yield f"the element {child.tag}"
+
+
+def _on_failure(item: Item) -> bool:
+    """A folder's notice of failure, which each of its jobs can give instead."""
+    failed = "NOTOK" in (item.word("CODE"), item.word("WHEN"))
+    return failed and all(child.tag in NOTICES for child in item.children)
+
+
+def _window(items: list[Item], clock: Clock) -> tuple[int | None, int | None]:
+    at = until = None
+    for item in items:
+        first = None
+        if item["TIMEFROM"]:
+            first = clock.offset(seconds_of(item["TIMEFROM"]), item.number("FROM_DAYSOFFSET"))
+        if item["TIMETO"] not in ("", ">"):
+            last = clock.offset(seconds_of(item["TIMETO"]), item.number("TO_DAYSOFFSET"))
+            until = earliest(until, not_before(last or DAY_SECONDS, first))
+        at = latest(at, first)
+    return at, until
+
+
+def _watch(
+    job: DraftJob, variables: Variables, clock: Clock, at: int | None, until: int | None
+) -> tuple[int | None, int | None]:
+    start, stop, minutes = watch_file(job, variables)
+    if start:
+        at = latest(at, clock.offset(seconds_of(start)))
+    if stop:
+        until = earliest(until, not_before(clock.offset(seconds_of(stop)), at))
+    elif minutes and at is not None:
+        until = at + minutes * 60
+        job.note("the time limit of its watch counts from `at`")
+    elif minutes:
+        job.note(f"its watch gave up after {minutes} minutes; with no `until`, it goes on waiting")
+    return at, until
+
+
+def _standing(item: Item, top: Item) -> Keys:
+    keys: Keys = {"confirm": True} if item.flag("CONFIRM") else {}
+    days = max(item.number("MAXWAIT"), top.number("DAYSKEEPINNOTOK"))
+    keys["carry_days"] = FOREVER if days == 99 else days
+    if item.flag("CRITICAL") or item["PRIORITY"].startswith("*"):
+        keys["priority"] = 100
+    elif (priority := item.word("PRIORITY")) not in ("", "AA"):
+        if len(priority) > 2 or not set(priority) <= set(_RANKS):
+            raise UnconvertibleError(f"the priority {priority}")
+        # AA, the lowest, is what a job has by default, and 99 is the highest.
+        first, second = (_RANKS.index(each) for each in priority.ljust(2, "A"))
+        keys["priority"] = 51 + (first * 36 + second) * 48 // (36 * 36 - 1)
+    return keys
+
+
+def _seconds(interval: str) -> int:
+    if not (match := re.fullmatch(r"\+?([0-9]{1,6}) *([MHD]?)[A-Z]*", interval.strip().upper())):
+        raise UnconvertibleError(f"the interval {interval}")
+    return int(match[1]) * {"H": 3600, "D": DAY_SECONDS}.get(match[2], 60)
+
+
+def _times(item: Item) -> list[int]:
+    return sorted({seconds_of(each) for each in item["CYCLIC_TIMES_SEQUENCE"].split(",")})
+
+
+def _every(item: Item, part: Part) -> str:
+    varies = item.word("CYCLIC_TYPE") in ("V", "INTERVALSEQUENCE")
+    text = item["CYCLIC_INTERVAL_SEQUENCE"] if varies else item["INTERVAL"] or "0"
+    intervals = set(map(_seconds, text.split(",")))
+    if len(intervals) > 1 or max(intervals) > DAY_SECONDS:
+        raise UnconvertibleError(f"its cycles come after {text}")
+    if not (seconds := intervals.pop()):
+        part.note("it started again as soon as it ended; now it starts once a minute at most")
+    elif item.word("IND_CYCLIC").startswith("E"):
+        part.note("its interval ran from the end of a cycle; `every` counts from the start")
+    return show_duration(seconds or 60)
+
+
+def _repeat(job: DraftJob, item: Item, clock: Clock) -> None:
+    if not item.flag("CYCLIC"):
+        return
+    if item.word("CYCLIC_TYPE").startswith("S"):
+        times = _times(item)
+        hours, minutes = (
+            sorted({t // 3600 % 24 for t in times}),
+            sorted({t // 60 % 60 for t in times}),
+        )
+        if len(hours) * len(minutes) != len(times):
+            listed = ", ".join(clock.text(clock.offset(each)) for each in times)
+            raise UnconvertibleError(
+                f"no cron line starts it at just {listed}; use a stream's `starts`"
+            )
+        job.keys["cron"] = f"{','.join(map(str, minutes))} {','.join(map(str, hours))} * * *"
+        return
+    job.keys["every"] = _every(item, job)
+    if limit := item.number("MAXRERUN"):
+        raise UnconvertibleError(f"it stops after {limit} reruns; give it an `until` instead")
