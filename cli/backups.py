@@ -49,6 +49,9 @@ def backup(
 
 def restore(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="What `backup` made.")],
+    keep_store: Annotated[
+        bool, typer.Option("--keep-store", help="Only a lost home; PostgreSQL stays as it is.")
+    ] = False,
 ) -> None:
     """Stop this workstation and put a backup in place of its store, or make a new home from one.
 
@@ -60,7 +63,11 @@ def restore(
 
     if not file.is_file():
         raise InvalidError(f"there is no file {file}; give one that `daybreak backup` made")
-    kept = restoring.restore(current_home(), file, ask, _by())
+    kept = None
+    if keep_store:
+        restoring.restore_home(current_home(), file)
+    else:
+        kept = restoring.restore(current_home(), file, ask, _by())
     answer({"replaced": kept and str(kept)}, [])
     say("restored" + (f"; the store that it replaced is in {kept}" if kept else ""))
     say(_START)

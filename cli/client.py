@@ -6,7 +6,7 @@ import os
 import ssl
 import time
 from collections import deque
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
@@ -22,6 +22,7 @@ RETRY_SECONDS = 15.0
 VIEW_SECONDS = 35.0
 CHANGE_SECONDS = 65.0
 APPLY_SECONDS = 605.0
+_HEALTH_SECONDS = 2.0
 
 
 class NoGatewayError(UnreachableError):
@@ -48,6 +49,7 @@ class Client:
         # Several, such as both masters' gateways, are tried in turn.
         self._remote = deque([] if home else (remote_url() or "").replace(",", " ").split())
         self._home = home or current_home()
+        self._has_chosen = False
 
     def get[T](
         self, path: str, request: Request | None, answer: type[T], *, within: float = math.inf
@@ -74,7 +76,7 @@ class Client:
         seconds: float,
     ) -> T:
         deadline, give_up = time.monotonic() + seconds, math.inf
-        sent, failures = False, 0
+        sent, failures, others = False, 0, len(self._remote) - 1
         while True:
             try:
                 url, token = self._locate()
@@ -85,6 +87,10 @@ class Client:
                     signed = {**headers, "Authorization": f"Bearer {token}"}
                     connection.request(method, prefix + target, body, signed)
                     response = connection.getresponse()
+                    if response.status == 503 and others > 0:  # it may be cut off from the store
+                        others -= 1
+                        self._remote.rotate(-1)
+                        continue
                     return _decode(url, response.status, response.read(), answer)
             except NoGatewayError as error:
                 if not (sent and body):
@@ -93,6 +99,7 @@ class Client:
             except (OSError, http.client.HTTPException) as error:
                 problem = self._describe(error)
                 self._remote.rotate(-1)
+                self._has_chosen = False
                 if self._remote and not sent and (failures := failures + 1) >= len(self._remote):
                     raise NoGatewayError(problem) from None
                 give_up = min(give_up, deadline, time.monotonic() + RETRY_SECONDS)
@@ -107,6 +114,8 @@ class Client:
             token = os.environ.get("DAYBREAK_TOKEN", "").strip()
             if not (token and token.isascii() and token.isprintable()):
                 raise InvalidError("DAYBREAK_URL needs DAYBREAK_TOKEN; set it to the site's token")
+            if len(self._remote) > 1 and not self._has_chosen:
+                self._choose()
             return self._remote[0], token
         # Asked first, so that the token never goes to whoever has a stopped gateway's port now.
         if not is_up(self._home):
@@ -117,6 +126,18 @@ class Client:
                 "or set DAYBREAK_URL and DAYBREAK_TOKEN"
             )
         return self._home.gateway_url.read_text().strip(), self._home.token.read_text().strip()
+
+    def _choose(self) -> None:
+        """Put a healthy gateway first. One whose machine is off would take the whole timeout."""
+        self._has_chosen = True
+        for _ in range(len(self._remote)):
+            with suppress(OSError, http.client.HTTPException):
+                connection, prefix = _connection(self._remote[0], _HEALTH_SECONDS)
+                with closing(connection):
+                    connection.request("GET", f"{prefix}/healthz")
+                    if connection.getresponse().status == 200:
+                        return
+            self._remote.rotate(-1)
 
     def _has_gateway(self) -> bool:
         from ..host.status import read_site_view

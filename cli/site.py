@@ -15,9 +15,13 @@ from ..schema.requests import (
 )
 from ..schema.views import Done
 from .client import Client
+from .completing import offer
 from .terminal import answer, ask, say, show_json
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The workstation.")]
+_NAMES = offer("workstations")
+Name = Annotated[
+    str, typer.Argument(metavar="NAME", help="The workstation.", autocompletion=_NAMES)
+]
 
 
 def change(path: str, request: Change) -> None:
@@ -104,8 +108,12 @@ def enroll(name: Name) -> None:
 
 
 def route(
-    source: Annotated[str, typer.Argument(metavar="A", help="The sending workstation.")],
-    target: Annotated[str, typer.Argument(metavar="B", help="The receiving one.")],
+    source: Annotated[
+        str, typer.Argument(metavar="A", help="The sending workstation.", autocompletion=_NAMES)
+    ],
+    target: Annotated[
+        str, typer.Argument(metavar="B", help="The receiving one.", autocompletion=_NAMES)
+    ],
 ) -> None:
     """Print the domains that a message crosses between two workstations.
 

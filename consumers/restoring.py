@@ -38,6 +38,7 @@ from .standby import check_site
 
 type Details = dict[str, Detail]  # who, and why
 
+_IDENTITY = "identity.json"
 _KEPT = re.compile(r"(key|token|(secrets|cursors)/\w[\w.@ -]*|\w[\w.-]*\.(json|toml|pem|key|crt))")
 
 
@@ -56,9 +57,7 @@ def restore(home: Home, path: Path, confirm: Callable[[str], None], by: Details)
     lifecycle.create(home)
     with explaining(), opened_backup(path, home.path) as (copy, files), ExitStack() as undo:
         is_new = not home.identity_file.exists()
-        theirs = files.pop(home.identity_file.name, None)
-        if is_new and not theirs:
-            raise RefusedError(f"{path} holds only a store; restore it in the home that made it")
+        theirs = _identity_in(path, files) if is_new else files.get(_IDENTITY)
         made_by = msgspec.json.decode(theirs, type=Identity) if theirs else home.identity()
         identity = made_by if is_new else home.identity()
         _check_fit(path, copy, made_by, identity)
@@ -74,12 +73,30 @@ def restore(home: Home, path: Path, confirm: Callable[[str], None], by: Details)
                 if made_by.workstation == identity.workstation and not is_new:
                     secrets = {k: v for k, v in files.items() if k.startswith("secrets/")}
                     _add_files(home, secrets, undo)
-                if is_new and theirs:
-                    if token := files.get(home.token.name):
-                        write_private(home.token, token)
-                    write_private(home.identity_file, theirs)
+                if is_new:
+                    _become(home, files)
         undo.pop_all()
         return kept
+
+
+def restore_home(home: Home, path: Path) -> None:
+    """A lost master's home, beside a store in PostgreSQL that has gone on without it."""
+    if home.identity_file.exists():
+        raise RefusedError(f"{home.path} is a home already; name a new folder with --home")
+    lifecycle.create(home)
+    with opened_backup(path, home.path) as (_, files), ExitStack() as undo:
+        theirs = _identity_in(path, files)
+        _add_files(home, files, undo)
+        identity = msgspec.json.decode(theirs, type=Identity)
+        if isinstance(url := _place(home, identity), Path):
+            raise InvalidError("--keep-store is for a master on PostgreSQL; set its database_url")
+        with explaining(), connect(url, writer=False) as connection:
+            if not known_revision(connection):
+                raise RefusedError("the database is empty; leave --keep-store out to fill it")
+            check_site(Reader(connection), identity.site)
+        home.on_postgresql.touch()
+        _become(home, files)
+        undo.pop_all()
 
 
 def move_store(home: Home, url: str | None, confirm: Callable[[str], None]) -> Path:
@@ -119,6 +136,18 @@ def move_store(home: Home, url: str | None, confirm: Callable[[str], None]) -> P
         return kept
 
 
+def _identity_in(path: Path, files: dict[str, bytes]) -> bytes:
+    if _IDENTITY not in files:
+        raise RefusedError(f"{path} holds only a store; restore it in the home that made it")
+    return files[_IDENTITY]
+
+
+def _become(home: Home, files: dict[str, bytes]) -> None:
+    """The identity comes last, since it is what makes a folder a home."""
+    for path in (home.key, home.token, home.identity_file):
+        write_private(path, files[path.name])
+
+
 def _check_fit(path: Path, copy: Connection, made_by: Identity, identity: Identity) -> None:
     with copy.begin():
         seal = Reader(copy).memory("seal").seal.get(ONLY)
@@ -150,7 +179,8 @@ def _place(home: Home, identity: Identity) -> Place:
 def _add_files(home: Home, files: dict[str, bytes], undo: ExitStack) -> None:
     """What the home has already stays."""
     for name, data in files.items():
-        if _KEPT.fullmatch(name) and not (path := home.path / name).exists():
+        path = home.path / name
+        if _KEPT.fullmatch(name) and name != _IDENTITY and not path.exists():
             path.parent.mkdir(mode=0o700, exist_ok=True)
             write_private(path, data)
             undo.callback(path.unlink)
@@ -231,7 +261,10 @@ def _sole_lease(url: str, identity: Identity) -> Iterator[Lease]:
         with lease.writer.begin():
             check_site(Reader(lease.writer), identity.site)
         if others := lease.masters() - {identity.workstation}:
-            raise RefusedError(f"a master runs on {min(others)}; run `daybreak down` there first")
+            raise RefusedError(
+                f"a master runs on {min(others)}; run `daybreak down` there first. "
+                "To bring back only a lost home, use `daybreak restore --keep-store`"
+            )
         yield lease
 
 

@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from clusters import Cluster
 from pairs import frozen
 from postgres import Postgres
 from relay import Network
@@ -25,8 +26,11 @@ def postgres():
 
 @pytest.fixture(scope="module")
 def network(tmp_path_factory):
-    with Network(tmp_path_factory.mktemp("backup")) as network:
+    folder = tmp_path_factory.mktemp("backup")
+    # A private broker would have to boot at each of the many starts.
+    with Cluster(folder, 1) as cluster, Network(folder) as network:
         main = network.main
+        main.env = cluster.env
         gate = f'until [ -e "{main.folder}/gate-$GATE" ]; do sleep 0.02; done'
         jobs = {
             "first": {"run": f"{main.mark}; {gate}", "workstation": "lon1"},
@@ -40,7 +44,8 @@ def network(tmp_path_factory):
             "streams": {"chain": {"schedule": "manual", "vars": {"GATE": ""}, "jobs": jobs}},
         }
         main.up(network.definitions)
-        network.join("lon1")
+        (ticket := folder / "ticket").write_text(main.cli("enroll", "lon1").stdout)
+        network["lon1"].up(None, "--join", ticket)
         yield network
 
 
@@ -138,6 +143,7 @@ def test_a_site_moves_to_postgresql_is_restored_there_and_moves_back(network, po
 def test_a_lost_machine_comes_back_from_its_backup_alone(network):
     main, backup = network.main, network.folder / "whole.backup"
     set_secret(main.home, "DB_PASSWORD", b"s3cret")
+    (main.home.path / "broker.json").write_text(access := '{"password": "", "ports": {}}')
     chain = order(network, "lost")
     main.cli("backup", backup)
     finish(network, chain, "lost")
@@ -147,6 +153,7 @@ def test_a_lost_machine_comes_back_from_its_backup_alone(network):
     main.up()
     network.await_links("up", "lon1")
     assert read_secret(main.home, "DB_PASSWORD") == b"s3cret"
+    assert (main.home.path / "broker.json").read_text() == access
     # What ran on the lost machine cannot be known, so it waits for an operator.
     known = ["ok", "held", "ok"]
     eventually(lambda: [it.state for it in main.runs(chain.pattern).values()] == known)

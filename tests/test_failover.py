@@ -1,6 +1,7 @@
 """Two masters on PostgreSQL: one is active, and the other takes over with no operator."""
 
 import os
+import shutil
 import signal
 import subprocess
 
@@ -12,7 +13,7 @@ from sites import days_after, eventually
 
 from daybreak.consumers import lifecycle
 from daybreak.consumers.newday import STEPS
-from daybreak.host.roster import role_command
+from daybreak.host.roster import end_processes, role_command
 from daybreak.host.status import read_site_view
 
 
@@ -107,12 +108,11 @@ def test_switchover_returns_once_the_other_master_is_active(pair):
         assert read_site_view(pair.main.home).active
 
 
-def test_a_remote_command_tries_each_gateway(pair):
+def test_a_remote_command_passes_over_a_gateway_that_is_silent(pair):
     token = pair["main2"].home.token.read_text()
     urls = ",".join(pair[name].home.gateway_url.read_text() for name in ("main", "main2"))
     remote = Network(pair.folder, {"DAYBREAK_URL": urls, "DAYBREAK_TOKEN": token})["remote"]
-    with frozen(pair.main.pid("supervisor")):
-        os.kill(pair.main.pid("gateway"), signal.SIGKILL)
+    with frozen(pair.main.pid("supervisor"), pair.main.pid("gateway")):
         assert remote.json("runs", "daily/*")
 
 
@@ -132,3 +132,16 @@ def test_another_site_cannot_use_the_database(pair, tmp_path):
     command = role_command(stranger.home, "master")
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert "holds another site" in done.stderr
+
+
+def test_a_lost_master_is_replaced_while_the_other_goes_on(pair):
+    backup, home = pair.folder / "main2.backup", pair["main2"].home
+    pair["main2"].cli("backup", backup)
+    end_processes(home, gently=False)
+    shutil.rmtree(home.path)
+    assert "--keep-store" in pair["main2"].cli("restore", backup, "--yes", code=1).stderr
+    pair["main2"].cli("restore", backup, "--keep-store")
+    pair["main2"].up()
+    with pair.chain("replaced"):
+        assert pair.roles() == (pair.main, pair["main2"])
+    assert not pair.main.events("store.restored")
