@@ -45,6 +45,8 @@ class Clock:
         if at is None and until is None:
             return
         job.keys |= self.window(at, until)
+        if "every" in job.keys and max(at or 0, (until or 1) - 1) >= DAY_SECONDS:
+            job.gap("it repeats past New Day, where repeats end here; is --new-day right?")
         # A run must stay in the plan until its time comes.
         days = max(at or 0, (until or 1) - 1) // DAY_SECONDS
         job.keys["carry_days"] = max(job.keys.get("carry_days", 0), days)

@@ -69,8 +69,11 @@ class Work:
                 name = re.sub(r"\W|^(?=[0-9]|(?:PATH|HOME|USER|SHELL|TZ)$)", "_", name.upper())
                 job.keys.setdefault("env", {})[name] = value
                 done += expansion(done, f"${{{name}}}")
+            elif is_secret_name(name):
+                job.gap(f"the variable {name} is a password, and was left out")
+                done += match[0]
             else:
-                done += "***" if is_secret_name(name) else value
+                done += value
         return done + text[end:]
 
     def run(self, job: DraftJob, entry: Entry, workstation: str) -> None:

@@ -212,6 +212,8 @@ class _Converter:
             )
             job.describe(f"Folder {item.name} {purpose}.")
             job.gap(*folder.gaps)
+            with job.trying():
+                job.keys |= _standing(Item("JOB", folder.attributes), folder.path[0])
             return self._owner(job, folder, folder.days or DAILY)
 
         members = folder.ends
@@ -283,9 +285,9 @@ class _Converter:
             else:
                 kind = item["TASKTYPE"] if kind in ("", "OS") else item["APPL_TYPE"]
                 job.gap(f"its type, {kind}, has no counterpart; give it a command")
-        clock.set_window(job, at, until)
         with job.trying():
             _repeat(job, item, clock)
+        clock.set_window(job, at, until)
         self._take(job, item, folder.attributes["DATACENTER"])
         if waits := list(item.each("INCOND")):
             self._conditions.wait(owner, waits)

@@ -66,6 +66,14 @@ class Conditions:
         use.state, use.rule = state, rule
         if sign not in ("", "+", "ADD", "-", "DEL"):
             raise UnconvertibleError(f"the sign {sign} of condition {use.name}")
+        opposite = (self._adds if sign in ("-", "DEL") else self._deletes).get(use.name, ())
+        if any(
+            (each.owner, each.day) == (owner, use.day)
+            and (each.rule is None) != (rule is None)
+            and "failed" not in (each.state, state)
+            for each in opposite[-8:]  # a job's own are the latest
+        ):
+            owner.job.gap(f"an action overrides its out condition {use.name}")
         (self._deletes if sign in ("-", "DEL") else self._adds)[use.name].append(use)
 
     def finish(self) -> None:
@@ -120,6 +128,8 @@ class Conditions:
             if len(producers) != 1 or not producers[0].state:
                 return []
             made = producers[0]
+            if any(each.rule is not None for each in self._deletes.get(use.name, ())):
+                return []
             producer = made.owner
             if (made.day, use.day) in (("same", "previous"), ("next", "same")):
                 day = "previous"

@@ -30,6 +30,9 @@ class Rules:
         job = owner.job
         do: list[Any] = []
         whens = _whens(item)
+        if "exit" in whens[0] and [each.word("ACTION") for each in item.children] == ["OK"]:
+            job.keys["ok_codes"] = sorted({*job.keys.get("ok_codes", [0]), *whens[0]["exit"]})
+            return
         job.keys.setdefault("rules", []).extend({"when": when, "do": do} for when in whens)
         self._owners.append(job)
         verbs = [each.word("ACTION") for each in item.children if each.tag in ("DOACTION", "DO")]

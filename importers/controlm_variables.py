@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import groupby
 from typing import NamedTuple
 
 from ..schema.scalars import VARIABLE
@@ -105,7 +106,9 @@ class Variables:
         if isinstance(value, UnconvertibleError):
             raise value
         if value is not None:
-            return [Shell(f"${{{name}}}")] if _is_secret(name) else value
+            if is_secret_name(name) and not _is_exported(name):
+                raise UnconvertibleError(f"%%{name} is a password, and was left out")
+            return [Shell(f"${{{name}}}")] if is_secret_name(name) else value
         upper = name.upper()
         if upper in _BUILT_IN:
             return _BUILT_IN[upper]
@@ -125,7 +128,13 @@ class Variables:
             end = match.end()
             if sum(len(part) + 1 for part in parts) > LONGEST:
                 raise UnconvertibleError("a variable's value is too long")
-        return [part for part in (*parts, text[end:]) if part]
+        joined: Value = []
+        for is_text, run in groupby(
+            filter(None, (*parts, text[end:])), lambda p: isinstance(p, str)
+        ):
+            alike = list(run)
+            joined += ["".join(map(str, alike))] if is_text else alike
+        return joined
 
     def _referred(self, match: re.Match[str]) -> Value:
         if match["name"]:
@@ -228,10 +237,6 @@ class Variables:
 
 def _is_exported(name: str) -> bool:
     return bool(re.fullmatch(VARIABLE, name)) and not _SETTING.fullmatch(name)
-
-
-def _is_secret(name: str) -> bool:
-    return is_secret_name(name) and _is_exported(name)
 
 
 def _is_plain(value: Value) -> bool:

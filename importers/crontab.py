@@ -181,6 +181,8 @@ def _name(command: str) -> str:
                 return tidy(program)[:60]
             name = program.rpartition(".")[0] or program
             argument = "".join(words[place + 1 : place + 2])
+            if script := re.fullmatch(r"(?:.*/)?([\w-]+)\.(?:sh|py|pl|php|rb|js)", argument):
+                return tidy(script[1])[:60]
             plain = re.fullmatch(r"[A-Za-z][A-Za-z_:-]{1,39}", argument) and program != "echo"
             return tidy(f"{name}-{argument}" if plain else name)[:60]
     return "job"

@@ -156,6 +156,8 @@ class Draft:
             calendar = replace(
                 calendar, description=f"{calendar.description} {was(original)}".strip()
             )
+        if len(calendar.weekend) == 7:
+            self.note(f"calendar {name} lists its days, and has none after {calendar.open[-1]}")
         self.calendars[name] = calendar
         return name
 

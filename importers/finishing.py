@@ -19,6 +19,8 @@ def finish(draft: Draft) -> tuple[dict[str, str], Definitions]:
     secrets = Secrets()
     for job in draft.jobs():
         secrets.hide(job)
+        if job.keys.get("rules") and not (job.gaps or job.keys.keys() & {"run", "transfer"}):
+            job.keys["run"] = "true"  # a milestone has no attempt for its rules to act on
     while _break_cycles(draft):
         pass
     streams = {stream_file(stream): stream for stream in draft.streams.values()}

@@ -25,7 +25,17 @@ _JOB_KEYS = (
     *("clears", "carry_days"),
 )
 _ORDER = {key: place for place, key in enumerate(_JOB_KEYS)}
-_SHARED_KEYS = ("workstation", "user", "dir", "at", "needs", "priority", "carry_days")
+_SHARED_KEYS = (
+    "workstation",
+    "user",
+    "dir",
+    "at",
+    "until",
+    "needs",
+    "priority",
+    "late",
+    "carry_days",
+)
 _EMPTY: tuple[object, ...] = (None, "", (), [], {})
 
 _WORD = re.compile(
