@@ -155,9 +155,15 @@ def add_publisher(name: Name, allow: Allow) -> None:
     _checked([name], r.Name, "the name", "letters, digits, _ and -")
     request = r.SetPublisher(name=name, verb="add", allow=_allowed(allow))
     made = Client().post("publishers", request, Credentials)
-    lines = [f"url {made.url}", f"exchange {made.exchange}", f"token {made.token}"]
+    lines = [
+        *(f"url {url}" for url in made.urls),
+        f"exchange {made.exchange}",
+        f"token {made.token}",
+    ]
     answer(made, lines + (made.ca or "").splitlines())
     say("these are shown only now; the token is for POST /api/messages")
+    if made.needs_loading:
+        say("the URL works once the output of `daybreak broker definitions` is loaded")
     if made.ca:
         say("the certificate is the authority that the publisher must trust for TLS")
 

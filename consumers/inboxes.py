@@ -48,6 +48,7 @@ class Inboxes:
         self._inboxes: dict[str, _Inbox] = {}
         self._line: deque[_Inbox] = deque()  # those with waiting deliveries
         self._is_pushed = False
+        self._suspended = True
         self._taken: dict[_Inbox, Delivery] = {}  # the last of each in this turn
         self._replies: list[tuple[str, str | None, Reply]] = []
 
@@ -65,8 +66,8 @@ class Inboxes:
         for name, publisher in publishers.items():
             if publisher.is_leaving:
                 self._send_farewell(self._inboxes[name])
-        if not suspended:
-            self._ask_for_a_turn()
+        self._suspended = suspended
+        self._ask_for_a_turn()
 
     def send_replies(self) -> None:
         """And acknowledge, once the turn is committed."""
@@ -84,10 +85,14 @@ class Inboxes:
         inbox.waiting.append(delivery)
         self._ask_for_a_turn()
 
-    def _ask_for_a_turn(self) -> None:
+    @property
+    def _may_take(self) -> bool:
+        is_held = self._suspended or self._node.newday.cycle is not None  # begun in this turn
         # Deliveries can come before the channel for their replies is open.
-        may_take = self._post.session.can_publish and not self._node.newday.cycle
-        if self._line and may_take and not self._is_pushed:
+        return bool(self._line) and not is_held and self._post.session.can_publish
+
+    def _ask_for_a_turn(self) -> None:
+        if self._may_take and not self._is_pushed:
             self._is_pushed = True
             self._push(self._take_some)
 
@@ -98,7 +103,7 @@ class Inboxes:
             for inbox in self._line
             for delivery in islice(inbox.waiting, 2 * PREFETCH // len(self._line))
         )
-        while self._line and not self._node.newday.cycle and time.monotonic() < until:
+        while self._may_take and time.monotonic() < until:
             inbox = self._line.popleft()
             delivery = inbox.waiting.popleft()
             if inbox.waiting:

@@ -108,7 +108,8 @@ class Intake:
 
     def tick(self, *, connected: bool) -> None:
         node = self._node
-        self.repeats.tick(node.monotonic, consuming=connected and not node.newday.cycle)
+        is_held = node.newday.cycle or node.recovery.awaited
+        self.repeats.tick(node.monotonic, consuming=connected and not is_held)
         for user in list(self._unreported):
             self._alert(user, "")
 

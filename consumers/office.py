@@ -1,15 +1,16 @@
 """What the master hands out to others: tickets, publishers' logins, and its own place."""
 
 from collections.abc import Callable
-from urllib.parse import quote, urlsplit
 
-from ..broker.address import has_private_broker, master_address, public_address
+from ..broker.address import admin_address, guest_address, has_private_broker, master_address
 from ..broker.post import Post
 from ..host.home import Home
 from ..host.settings import database_url, load_settings
 from ..schema.access import MasterAccess
 from ..schema.envelopes import Ticket
 from ..schema.errors import RefusedError
+from ..schema.tree import MASTERS_BROKER, Tree
+from ..schema.urls import Url
 from ..schema.views import Credentials
 from .master_node import MasterNode
 from .premises import Premises
@@ -30,22 +31,28 @@ class Office(Premises):
         return self.settled() and not any(each.is_leaving for each in publishers)
 
     def ticket(self, name: str, password: str, token: str) -> Ticket:
-        post, (url, ca) = self._post, self._login(self._post.names.user(name), password)
+        post, home, tree = self._post, self._home, self._tree
+        broker = tree.broker_at(name)
+        address = guest_address(home, tree, broker, post.names.user(name), password)
         return Ticket(
             site=post.identity.site,
             workstation=name,
             timezone=post.identity.timezone,
-            broker_url=url,
-            broker_ca=ca,
+            broker_url=address.url,
+            broker_ca=address.ca,
             master_key=post.key.public,
             token=token,
             backup=self._master_access() if name in self._masters else None,
+            keeps_password=not admin_address(home, tree, broker).api_url,
         )
 
     def publisher_login(self, name: str, password: str) -> Credentials:
         exchange = self._post.names.publisher(name)
-        url, ca = self._login(exchange, password)
-        return Credentials(url, exchange, ca)
+        address = guest_address(self._home, self._tree, MASTERS_BROKER, exchange, password)
+        # Not every client takes a list of hosts.
+        urls = [str(each) for each in Url.parse(address.url).each()]
+        needs_loading = not master_address(self._home).api_url
+        return Credentials(urls[0], exchange, address.ca, urls=urls, needs_loading=needs_loading)
 
     def switch_over(self) -> str:
         others = [name for name in self._masters if name != self._post.workstation]
@@ -61,19 +68,12 @@ class Office(Premises):
 
     @property
     def _masters(self) -> tuple[str, ...]:
-        assert self.node.plan.setup
-        return self.node.plan.setup.tree.masters
+        return self._tree.masters
 
-    def _login(self, user: str, password: str) -> tuple[str, str | None]:
-        if not master_address(self._home).api_url:
-            raise RefusedError(
-                "this creates a user at the broker; set DAYBREAK_BROKER_API_URL to its "
-                "management API, such as https://host:15671, and start daybreak again"
-            )
-        address = public_address(self._home)
-        url = urlsplit(address.url)
-        netloc = f"{quote(user)}:{password}@{url.netloc.rpartition('@')[2]}"
-        return url._replace(netloc=netloc).geturl(), address.ca
+    @property
+    def _tree(self) -> Tree:
+        assert self.node.plan.setup
+        return self.node.plan.setup.tree
 
     def _master_access(self) -> MasterAccess:
         settings, address = load_settings(self._home), master_address(self._home)

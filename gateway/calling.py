@@ -18,6 +18,7 @@ from .auth import Principal
 _VIEW_SECONDS, _CHANGE_SECONDS, _APPLY_SECONDS = 30, 60, 600
 _UNSENT_SECONDS = 0.05
 _LOG_SECONDS = 15
+_STEADY_TIMES = 5
 
 
 class Caller:
@@ -43,7 +44,7 @@ class Caller:
         seconds = _APPLY_SECONDS if is_apply else _CHANGE_SECONDS if is_change else _VIEW_SECONDS
         try:
             async with asyncio.timeout(seconds):
-                await self._send_until(call, answer, 10 if is_apply else 2)
+                await self._send_until(call, answer, 10 if is_apply else 1 if is_change else 2)
         except TimeoutError:
             part = "the master" if self._post.session.ready else "the broker"
             doubt = "; the change may still take effect" if is_change else ""
@@ -64,10 +65,12 @@ class Caller:
         # A service could add nothing to a message, and a flood of them must not hold up views.
         is_direct = isinstance(call.request, Publish) and post.identity.master
         receiver, box = (MASTER, "commands") if is_direct else (post.workstation, "services")
+        times = 0
         while not answer.done():
             sent = post.session.ready and post.tell(receiver, box, call)
             await asyncio.wait([answer], timeout=pause if sent else _UNSENT_SECONDS)
-            pause *= 1.5 if sent else 1
+            # Steady at first, so that a change reaches a backup master as soon as it is active.
+            pause *= 1.5 if sent and (times := times + 1) > _STEADY_TIMES else 1
 
     def _on_answer(self, delivery: Delivery) -> None:
         with suppress(SealError):

@@ -106,4 +106,5 @@ def call(site, route, given=None, token=None, headers=None, connection=None):
     with closing(connection or connect(site)) as connection:
         connection.request(method, path, body, headers)
         response = connection.getresponse()
-        return Answer(response.status, response.headers, response.read())
+        is_endless = response.headers.get_content_type() == "text/event-stream"
+        return Answer(response.status, response.headers, b"" if is_endless else response.read())

@@ -4,6 +4,7 @@ Each answer is also checked against the OpenAPI description.
 """
 
 import asyncio
+import re
 import ssl
 import time
 from http.client import HTTPSConnection
@@ -11,6 +12,7 @@ from itertools import count
 from socket import create_server
 from types import SimpleNamespace
 from typing import NamedTuple, get_args
+from urllib.parse import urlsplit
 
 import pytest
 import yaml
@@ -22,6 +24,7 @@ from starlette.requests import Request
 
 from daybreak.gateway import auth
 from daybreak.gateway.app import application
+from daybreak.host.status import read_status
 from daybreak.publishers import client
 from daybreak.schema import requests as r
 from daybreak.schema.outside import AnyMessage
@@ -78,7 +81,10 @@ def site(tmp_path_factory):
         site.times, site.tls_port = new_day_in(), port
         site.up(definitions(site))
         site.shop = add_publisher(site, "shop", "order:own*", "condition:own*", "transfer:own")
-        site.tokens = {name: add_user(site, name, roles).token for name, roles in USERS.items()}
+        site.tokens = {name: add_user(site, name, it, PASSWORD).token for name, it in USERS.items()}
+        site.sessions = {name: cookie(log_in(site, name)) for name in USERS}
+        link = urlsplit(read_status(site.home, login=True).console_url)
+        site.sessions["owner"] = cookie(call(site, f"GET {link.path}?{link.query}"))
         site.tokens |= {"nobody": None, "wrong-token": "dbk_x", "publisher:shop": site.shop.token}
         site.tokens["owner"] = site.home.token.read_text().strip()
         site.openapi = call(site, "GET /api/openapi.json").json
@@ -148,10 +154,30 @@ MESSAGES = [
     Case(OPERATORS, {"type": "transfer", "action": "other", "path": "x"}),
 ]
 
+PAGES_FOR_ALL = (
+    "",
+    "graph",
+    "timeline",
+    "transfers",
+    "alerts",
+    "network",
+    "resources",
+    "forecast",
+    "order",
+    "audit",
+)
+
 TABLE = {
     "GET /healthz": [Case(ANYONE)],
     "GET /metrics": [Case(ANYONE), Case(VIEWERS, headers={"Host": "elsewhere.example"})],
-    "GET /login": [Case(ANYONE, {"code": "wrong"}, 401)],
+    "GET /login": [Case(ALL_USERS, {"code": "wrong"}, 303)],  # only a session gets past it
+    "GET /static/{name}": [Case(ANYONE)],
+    "GET /live": [Case(ALL_USERS)],
+    "GET /command": of_a_run("search", 200, verb="rerun"),
+    "GET /output": of_a_run("run"),
+    **{f"GET /{page}": [Case(ALL_USERS, {"run": "other/job"})] for page in PAGES_FOR_ALL},
+    "GET /rejected": [Case(VIEWERS)],
+    "GET /versions": [Case(VIEWERS)],
     "GET /api/openapi.json": [Case(ANYONE)],
     "GET /api/status": [Case(ALL_USERS)],
     "GET /api/runs": [Case(ALL_USERS)],
@@ -164,6 +190,19 @@ TABLE = {
     "GET /api/alerts": [Case(ALL_USERS)],
     "GET /api/events": [Case(ALL_USERS, {"limit": 20})],
     "GET /api/route": [Case(ALL_USERS, {"source": "main", "target": "spare"})],
+    "GET /api/headline": [Case(ALL_USERS)],
+    "GET /api/names": [Case(ALL_USERS)],
+    "GET /api/board": [Case(ALL_USERS)],
+    "GET /api/run": of_a_run("run"),
+    "GET /api/effect": of_a_run("search", 200, verb="rerun"),
+    "GET /api/graph": [Case(ALL_USERS)],
+    "GET /api/timeline": [Case(ALL_USERS)],
+    "GET /api/queues": [Case(ALL_USERS)],
+    "GET /api/resources": [Case(ALL_USERS)],
+    "GET /api/forecast": [Case(ALL_USERS)],
+    "GET /api/streams": [Case(ALL_USERS)],
+    "GET /api/workstations": [Case(ALL_USERS)],
+    "GET /api/differences": [Case(VIEWERS, {"version": 1})],
     "GET /api/versions": [Case(VIEWERS)],
     "GET /api/rejected": [Case(VIEWERS)],
     "GET /api/statistics": [Case(VIEWERS)],
@@ -270,23 +309,33 @@ def audited_since(site, after=None):
     return site.client.get("events", request, EventPage)
 
 
+def call_as(site, role, route, given, case):
+    """Programs send a token, and browsers a session."""
+    token, headers = site.tokens[role], dict(case.headers or {})
+    if " /api/" not in route and role in site.sessions:
+        token, headers["Cookie"] = None, site.sessions[role]
+    answer = call(site, route.format(name="logo.svg"), given, token, headers)
+    if role not in VIEWERS:
+        assert not re.search(rb"other(/|%2F)\w+(@|%40)|other-output", answer.body), (role, given)
+    check_against_openapi(site, route, given, answer)
+    return answer
+
+
 @pytest.mark.parametrize("route", TABLE)
 def test_each_role(site, route):
     for case in TABLE[route]:
         make = case.given if callable(case.given) else lambda _, given=case.given: given
         given, before = make(site), audited_since(site).next
         for role in [role for role in ROLES if role not in case.allowed]:
-            answer = call(site, route, given, site.tokens[role], case.headers)
+            answer = call_as(site, role, route, given, case)
             is_known = role in ALL_USERS or (role not in STRANGERS and case in MESSAGES)
             assert answer.status == (case.refusal if is_known else 401), (role, given, answer.body)
-            assert b"other/job@" not in answer.body
-            check_against_openapi(site, route, given, answer)
-        actors = {each["user"] for each in audited_since(site, before).events}
+        changes = audited_since(site, before).events  # a login is noted a little later
+        actors = {each["user"] for each in changes if each["event"] != "user.logged_in"}
         assert not actors & ANYONE, "a refused call changed something"
         for role in sorted(case.allowed):
-            answer = call(site, route, given := make(site), site.tokens[role], case.headers)
+            answer = call_as(site, role, route, given := make(site), case)
             assert answer.status == case.status, (role, given, answer.body)
-            check_against_openapi(site, route, given, answer)
 
 
 def test_each_message_through_the_broker(site):

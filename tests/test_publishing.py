@@ -343,7 +343,7 @@ def test_messages_wait_for_the_master_and_keep_their_order(site, shop, wire):
 def test_a_crash_before_the_acknowledgement_orders_nothing_twice(site, wire, ids):
     start, before = instance(wire.ask(IDLE, message_id=f"before-{ids}")), rejected(site, "shop")
     (site.folder / "die-before-ack").touch()
-    message = IDLE | {"reason": "crash"}
+    message = IDLE | {"reason": f"crash {ids}"}
     wire.publish(message, message_id="crash" if ids else None, reply_to=wire.queue)
     eventually(lambda: not (site.folder / "die-before-ack").exists())
     wire.publish(message, reply_to=wire.queue)
