@@ -1,18 +1,12 @@
-"""How the site is doing: `status` and `doctor`."""
+"""How the site is doing: `status`."""
 
 from collections.abc import Iterator
 
-from ..host.health import check_health
-from ..host.home import Home
-from ..host.settings import load_settings
 from ..host.status import read_status
-from ..schema.errors import DaybreakError, RefusedError
 from ..schema.views import DomainView, StatusView
-from .client import Client, NoGatewayError, is_up, not_up
+from .client import Client, is_up, not_up
 from .options import current_home, given, remote_url
-from .terminal import STYLES, count, moment, say, show, show_json, show_styled, show_table
-
-ADVICE_SECONDS = 5.0
+from .terminal import moment, say, show, show_json, show_table
 
 
 def status() -> None:
@@ -72,38 +66,3 @@ def _members(view: StatusView, domain: DomainView, indent: str) -> Iterator[tupl
                 it.version,
                 moment(it.last_heard),
             )
-
-
-def doctor() -> None:
-    """Check the settings, processes, disk, broker, clocks and links. Each problem names its fix.
-
-    Example: `daybreak doctor`
-    """
-    problems = [] if remote_url() else _local_problems(current_home())
-    advice: list[str] = []
-    try:
-        advice = Client().get("advice", None, list[str], within=ADVICE_SECONDS)
-    except DaybreakError as error:
-        if remote_url():
-            raise
-        if not isinstance(error, NoGatewayError):  # that is said already, or meant to be so
-            problems.append(str(error))
-    if given.json:
-        show_json({"problems": problems, "advice": advice})
-    else:
-        for problem in problems:
-            show_styled(f"problem: {problem}", STYLES["error"])
-        for each in advice:
-            show_styled(f"advice: {each}", STYLES["warning"])
-    if problems:
-        raise RefusedError(f"{count(len(problems), 'problem')} found")
-    say("no problem found")
-
-
-def _local_problems(home: Home) -> list[str]:
-    problems = [problem.message for problem in check_health(home)]
-    try:
-        load_settings(home)
-    except DaybreakError as error:
-        problems.append(str(error))
-    return problems
