@@ -10,7 +10,7 @@ from .passes import login_link
 from .pulse import last_beat
 from .roster import Entry, read_roster, role_of
 
-_MASTER_STAGES = ("selector", "tracker", "newday")
+MASTER_STAGES = ("selector", "tracker", "newday")
 
 
 def read_site_view(home: Home) -> SiteView | None:
@@ -55,7 +55,7 @@ def local_processes(home: Home) -> list[ProcessView]:
         state = process_state(home, entry)
         pid = None if state == "down" else entry.pid
         roles = (
-            (entry.role, *_MASTER_STAGES)
+            (entry.role, *MASTER_STAGES)
             if entry.role == "master" and state != "standby"
             else (entry.role,)
         )
