@@ -5,16 +5,16 @@ from datetime import date
 
 from msgspec.structs import replace
 
-from ..schema.definitions import Condition, Definitions
-from ..schema.errors import InvalidError
+from ..schema.definitions import Condition, Definitions, Stream
+from ..schema.errors import InvalidError, RefusedError
 from ..schema.problems import suggest
-from ..schema.runs import Manual, Order, condition_key
+from ..schema.runs import Manual, Order, Run, condition_key
 from .blueprints import Blueprint, JobBlueprint, StreamBlueprint, draw_up
 from .estimates import start_times
 from .predecessors import ManualResolver, Resolver, id_suffix
 from .times import SiteClock, add_days, check_day
 from .timetables import Timetables
-from .timing import Times
+from .timing import WHOLE_DAY, Since, Times, instance_starts
 
 MAX_VAR_BYTES = 64 * 1024
 
@@ -41,13 +41,21 @@ class Planner:
         return self._streams[name]
 
     def scheduled(
-        self, day: str, since: float | None = None, streams: Iterable[str] | None = None
+        self,
+        day: str,
+        since: float | None = None,
+        streams: Iterable[str] | None = None,
+        existing: Iterable[Run] = (),
     ) -> list[Order]:
-        """The runs due on `day`, in all streams or these. Repeats before `since` are left out."""
-        return list(self.each_scheduled(day, since, streams))
+        """The runs due on `day`, in all streams or these.
+
+        Repeats before `since` are left out, unless they were due for that job's `existing` runs.
+        """
+        cut = WHOLE_DAY if since is None else _since(since, existing)
+        return list(self.each_scheduled(day, cut, streams))
 
     def each_scheduled(
-        self, day: str, since: float | None = None, streams: Iterable[str] | None = None
+        self, day: str, since: Since = WHOLE_DAY, streams: Iterable[str] | None = None
     ) -> Iterator[Order]:
         for stream in self._streams.values() if streams is None else map(self.stream, streams):
             if stream.days is None or day not in stream.days:
@@ -139,12 +147,45 @@ def missed(orders: Iterable[Order], now: float, clock: SiteClock) -> set[str]:
     return {order.id for order in listed if starts[order.id] < now}
 
 
+def _since(now: float, runs: Iterable[Run]) -> Since:
+    by_name: dict[str, float] = {}
+    for run in runs:
+        order = run.order
+        if order.repeats_end or run.status.begun:
+            first = 0.0 if run.status.begun else order.at or 0.0
+            for name in () if order.manual else (order.name, f"{order.stream}/*"):
+                by_name[name] = min(first, by_name.get(name, now))
+    return Since(now, by_name)
+
+
+def check_numbering(
+    stream: str, runs: list[Run], old: Definitions, new: Definitions, clock: SiteClock
+) -> None:
+    """Refuse `starts` that renumber a day's instances, for one would run twice or not at all."""
+    begun = {run.order.instance for run in runs if run.status.begun}
+    before, after = (
+        _numbered(each.streams[stream], runs[0].order.day, clock) for each in (old, new)
+    )
+    for start in before.keys() & after.keys():
+        if before[start] != after[start] and begun & {before[start], after[start]}:
+            raise RefusedError(
+                f"the new `starts` of {stream} would renumber instances that have begun today; "
+                "apply it without --today, and use `daybreak order --again` or `cancel` for today"
+            )
+
+
+def _numbered(stream: Stream, day: str, clock: SiteClock) -> dict[float, int]:
+    zone = stream.timezone or clock.timezone
+    starts = instance_starts(clock, day, stream.starts, zone) if stream.starts else []
+    return {start: number for number, start in enumerate(starts, 1)}
+
+
 def _due_by_instance(
-    stream: StreamBlueprint, day: str, since: float | None
+    stream: StreamBlueprint, day: str, since: Since
 ) -> list[tuple[int, list[tuple[JobBlueprint, Times]]]]:
     due: dict[int, list[tuple[JobBlueprint, Times]]] = {}
     for job in stream.jobs.values():
-        for instance, times in job.timetable.on(day, since).items():
+        for instance, times in job.timetable.on(day, since.of(job.name)).items():
             due.setdefault(instance, []).append((job, times))
     return sorted(due.items())
 

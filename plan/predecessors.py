@@ -11,7 +11,7 @@ from ..schema.definitions import After
 from ..schema.runs import Manual, Predecessor, RunId
 from .blueprints import Blueprint, JobBlueprint, StreamBlueprint
 from .times import SiteClock
-from .timing import instance_starts
+from .timing import WHOLE_DAY, Since, instance_starts
 from .walking import sources_first
 
 # Every clause must be met, each by any one of its links. So an empty clause is never met.
@@ -43,7 +43,7 @@ class Resolver:
         stream: str,
         day: str,
         instance: int,
-        since: float | None = None,
+        since: Since = WHOLE_DAY,
     ) -> None:
         self._clock = clock
         self._blueprints = blueprints
@@ -85,7 +85,7 @@ class Resolver:
 
     def _sibling_instance(self, target: Blueprint) -> int:
         """0 if it is not due."""
-        due = self._instance in target.timetable.on(self._day, self._since)
+        due = self._instance in target.timetable.on(self._day, self._since.of(target.name))
         return self._instance if due else 0
 
     def _foreign_instance(self, target: Blueprint, at: float | None) -> int:
@@ -94,7 +94,7 @@ class Resolver:
         assert isinstance(stream, StreamBlueprint)
         if stream.days is None:
             return 1
-        due = target.timetable.on(self._day, self._since)
+        due = target.timetable.on(self._day, self._since.of(target.name))
         if at is None or len(due) < 2 or stream.definition.starts is None:
             return max(due, default=0)
         starts = instance_starts(self._clock, self._day, stream.definition.starts, stream.timezone)

@@ -25,6 +25,19 @@ class Times(Struct, frozen=True, gc=False):
     late_end: float | None = None
 
 
+class Since(Struct, frozen=True):
+    """The instant from which each job's repeats count, on a day that has begun."""
+
+    others: float | None = None
+    by_name: dict[str, float] = {}  # `stream/job` and `stream/*`
+
+    def of(self, name: str) -> float | None:
+        return self.by_name.get(name, self.others)
+
+
+WHOLE_DAY = Since()
+
+
 def beats(first: float, every: float, end: float) -> Iterator[float]:
     """`first` and each `every` seconds of elapsed time after it, short of `end`."""
     return takewhile(lambda beat: beat < end, (first + n * every for n in count()))

@@ -20,8 +20,10 @@ from .definitions import (
 )
 from .events import CATALOGUE
 from .nodes import Node
+from .patterns import is_glob
 from .problems import quote, suggest
 from .rrules import ever_matches
+from .runs import REQUESTS
 from .scalars import show_time
 from .scope import Scope
 
@@ -74,6 +76,10 @@ def check_notify(notify: Notify, node: Node, scope: Scope) -> None:
         if not fnmatch.filter(CATALOGUE, pattern):
             fix = suggest(pattern, CATALOGUE, "see the catalogue in docs/monitoring.md")
             scope.reject(node.at("events"), f"{quote(pattern)} matches no event; {fix}")
+    for name in notify.streams:
+        if not is_glob(name):
+            section = "actions" if name.startswith(REQUESTS) else "streams"
+            scope.check_name(section, name.removeprefix(REQUESTS), node.at("streams"))
 
 
 def check_streams(definitions: Definitions, root: Node, scope: Scope) -> None:
