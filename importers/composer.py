@@ -318,7 +318,8 @@ class _Converter:
         repeats = any(each.timing.every for each in targets)
         if repeats and (own is not None or matching.kind not in ("SAMEDAY", "PREVIOUS")):
             raise UnconvertibleError(f"it follows one of the repeats of {follows.target}")
-        if variant.slots and all(each.slots for each in targets):
+        # With no instances in the years that are compared, there is nothing to match by.
+        if all(any(self._due(slot.days) for slot in each.slots) for each in (variant, *targets)):
             slots = tuple(tuple(each.slots) for each in targets)
             window = bounds(matching, self._draft.options.new_day.seconds)
             try:
@@ -337,6 +338,8 @@ class _Converter:
             links = tuple((n, "same" if own is None else "previous") for n in range(len(targets)))
             if not all(each.slots for each in targets):
                 job.note(f"{follows.target} is manual, and is waited for until someone orders it")
+            elif variant.slots and matching.kind != "SAMEDAY":
+                job.gap(f"check which instance of {follows.target} it should follow")
         for n, day in links:
             target = targets[n]
             plain = (

@@ -2,18 +2,24 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from ..schema.checks import DAY_SECONDS
 from ..schema.scalars import show_duration
-from .clock import Clock, earliest, latest, not_before, seconds_of
 from .controlm_conditions import Conditions, Owner
 from .controlm_days import ATTRIBUTES, Schedules
 from .controlm_items import FOLDERS, UNKNOWN, Item
 from .controlm_rules import NOTICES, Rules
+from .controlm_times import (
+    cycle_interval,
+    cycle_times,
+    interval_seconds,
+    repeat,
+    time_window,
+    watch_window,
+)
 from .controlm_variables import Variables
-from .controlm_work import Transfers, run_command, watch_file
+from .controlm_work import Transfers, run_command
 from .days import DAILY, NEVER, DaySet
 from .draft import FOREVER, Draft, DraftJob, DraftStream, was
 from .parts import Keys, Part, UnconvertibleError
@@ -34,7 +40,7 @@ _KNOWN = {
     *("FROM_DAYSOFFSET", "TO_DAYSOFFSET", "DUE_OUT", "DUE_OUT_DAYSOFFSET", "CYCLIC", "INTERVAL"),
     *("IND_CYCLIC", "CYCLIC_TYPE", "CYCLIC_TIMES_SEQUENCE", "CYCLIC_INTERVAL_SEQUENCE", "RETRO"),
     *("MAXRERUN", "CONFIRM", "CRITICAL", "ADJUST_COND", "DAYSKEEPINNOTOK", "FOLDER_ORDER_METHOD"),
-    *("RULE_BASED_CALENDAR_RELATIONSHIP", "REAL_FOLDER_ID", "REAL_TABLEID"),
+    *("RULE_BASED_CALENDAR_RELATIONSHIP", "REAL_FOLDER_ID", "REAL_TABLEID", "NOTE"),
 }
 _CHILDREN = {
     *("VARIABLE", "INCOND", "OUTCOND", "QUANTITATIVE", "CONTROL", "ON", "SHOUT"),
@@ -154,7 +160,9 @@ class _Converter:
     def _folder(self, item: Item, outer: _Folder) -> _Folder:
         found, smart = Part(gaps=list(outer.gaps)), item.tag != "FOLDER"
         attributes = outer.attributes | {key: item[key] for key in _INHERITED if item[key]}
-        folder = _Folder([*outer.path, item], None, attributes)
+        # Each job looks through what its folders hold, so their other jobs are left out of that.
+        own = [child for child in item.children if child.tag not in ("JOB", *FOLDERS)]
+        folder = _Folder([*outer.path, replace(item, children=own)], None, attributes)
         stream = next(iter(self._streams.values()))
         found.gap(*(f"{what}, in folder {item.name}" for what in _unknown(item)))
         if smart:
@@ -182,6 +190,8 @@ class _Converter:
         return folder
 
     def _days(self, item: Item, folder: _Folder, part: Part) -> DaySet:
+        if item["NOTE"]:
+            self._draft.note(f"{item.place}: {item['NOTE']}")
         with part.trying():
             days = self._schedules.days(item, folder.path, folder.days, part)
             # The stream's own schedule is its top folder's, so only a sub-folder narrows here.
@@ -195,11 +205,11 @@ class _Converter:
             raise UnconvertibleError(f"the cycles of folder {item.name}")
         clock = self._draft.clock(stream.keys["timezone"])
         if item.word("CYCLIC_TYPE").startswith("S"):
-            stream.keys["starts"] = [clock.text(clock.offset(each)) for each in _times(item)]
+            stream.keys["starts"] = [clock.text(clock.offset(each)) for each in cycle_times(item)]
             return
-        window = clock.window(*_window([item], clock))
+        window = clock.window(*time_window([item], clock))
         bounds = {"from": window.get("at"), "to": window.get("until")}
-        stream.keys["starts"] = {"every": _every(item, stream)} | {
+        stream.keys["starts"] = {"every": cycle_interval(item, stream)} | {
             k: v for k, v in bounds.items() if v
         }
 
@@ -267,7 +277,9 @@ class _Converter:
         clock = self._draft.clock(stream.keys["timezone"])
         at, until, last = None, None, job
         with job.trying():
-            at, until = _window([*(e for e in folder.path if not e.flag("CYCLIC")), item], clock)
+            at, until = time_window(
+                [*(e for e in folder.path if not e.flag("CYCLIC")), item], clock
+            )
         with job.trying():
             job.keys |= _standing(given, top)
         with job.trying():
@@ -275,7 +287,7 @@ class _Converter:
             if item.word("TASKTYPE") == "DUMMY" or item.flag("RUN_AS_DUMMY"):
                 pass
             elif kind == "FILEWATCH":
-                at, until = _watch(job, variables, clock, at, until)
+                at, until = watch_window(job, variables, clock, at, until)
             elif kind == "FILE_TRANS":
                 last = self._transfers.convert(job, variables)
             elif kind in ("", "OS") and item.word("TASKTYPE") in ("", "JOB", "COMMAND", "SCRIPT"):
@@ -286,7 +298,7 @@ class _Converter:
                 kind = item["TASKTYPE"] if kind in ("", "OS") else item["APPL_TYPE"]
                 job.gap(f"its type, {kind}, has no counterpart; give it a command")
         with job.trying():
-            _repeat(job, item, clock)
+            repeat(job, item, clock)
         clock.set_window(job, at, until)
         self._take(job, item, folder.attributes["DATACENTER"])
         if waits := list(item.each("INCOND")):
@@ -311,7 +323,7 @@ class _Converter:
                 at,
                 reruns,
             )
-            if "retries" in job.keys and (delay := _seconds(item["INTERVAL"] or "0")):
+            if "retries" in job.keys and (delay := interval_seconds(item["INTERVAL"] or "0")):
                 job.keys["retry_delay"] = show_duration(delay)
             elif reruns and "retries" not in job.keys:
                 job.note("it may be rerun, but no action reruns it, so it has no `retries`")
@@ -416,35 +428,6 @@ def _on_failure(item: Item) -> bool:
     return failed and all(child.tag in NOTICES for child in item.children)
 
 
-def _window(items: list[Item], clock: Clock) -> tuple[int | None, int | None]:
-    at = until = None
-    for item in items:
-        first = None
-        if item["TIMEFROM"]:
-            first = clock.offset(seconds_of(item["TIMEFROM"]), item.number("FROM_DAYSOFFSET"))
-        if item["TIMETO"] not in ("", ">"):
-            last = clock.offset(seconds_of(item["TIMETO"]), item.number("TO_DAYSOFFSET"))
-            until = earliest(until, not_before(last or DAY_SECONDS, first))
-        at = latest(at, first)
-    return at, until
-
-
-def _watch(
-    job: DraftJob, variables: Variables, clock: Clock, at: int | None, until: int | None
-) -> tuple[int | None, int | None]:
-    start, stop, minutes = watch_file(job, variables)
-    if start:
-        at = latest(at, clock.offset(seconds_of(start)))
-    if stop:
-        until = earliest(until, not_before(clock.offset(seconds_of(stop)), at))
-    elif minutes and at is not None:
-        until = at + minutes * 60
-        job.note("the time limit of its watch counts from `at`")
-    elif minutes:
-        job.note(f"its watch gave up after {minutes} minutes; with no `until`, it goes on waiting")
-    return at, until
-
-
 def _standing(item: Item, top: Item) -> Keys:
     keys: Keys = {"confirm": True} if item.flag("CONFIRM") else {}
     days = max(item.number("MAXWAIT"), top.number("DAYSKEEPINNOTOK"))
@@ -458,47 +441,3 @@ def _standing(item: Item, top: Item) -> Keys:
         first, second = (_RANKS.index(each) for each in priority.ljust(2, "A"))
         keys["priority"] = 51 + (first * 36 + second) * 48 // (36 * 36 - 1)
     return keys
-
-
-def _seconds(interval: str) -> int:
-    if not (match := re.fullmatch(r"\+?([0-9]{1,6}) *([MHD]?)[A-Z]*", interval.strip().upper())):
-        raise UnconvertibleError(f"the interval {interval}")
-    return int(match[1]) * {"H": 3600, "D": DAY_SECONDS}.get(match[2], 60)
-
-
-def _times(item: Item) -> list[int]:
-    return sorted({seconds_of(each) for each in item["CYCLIC_TIMES_SEQUENCE"].split(",")})
-
-
-def _every(item: Item, part: Part) -> str:
-    varies = item.word("CYCLIC_TYPE") in ("V", "INTERVALSEQUENCE")
-    text = item["CYCLIC_INTERVAL_SEQUENCE"] if varies else item["INTERVAL"] or "0"
-    intervals = set(map(_seconds, text.split(",")))
-    if len(intervals) > 1 or max(intervals) > DAY_SECONDS:
-        raise UnconvertibleError(f"its cycles come after {text}")
-    if not (seconds := intervals.pop()):
-        part.note("it started again as soon as it ended; now it starts once a minute at most")
-    elif item.word("IND_CYCLIC").startswith("E"):
-        part.note("its interval ran from the end of a cycle; `every` counts from the start")
-    return show_duration(seconds or 60)
-
-
-def _repeat(job: DraftJob, item: Item, clock: Clock) -> None:
-    if not item.flag("CYCLIC"):
-        return
-    if item.word("CYCLIC_TYPE").startswith("S"):
-        times = _times(item)
-        hours, minutes = (
-            sorted({t // 3600 % 24 for t in times}),
-            sorted({t // 60 % 60 for t in times}),
-        )
-        if len(hours) * len(minutes) != len(times):
-            listed = ", ".join(clock.text(clock.offset(each)) for each in times)
-            raise UnconvertibleError(
-                f"no cron line starts it at just {listed}; use a stream's `starts`"
-            )
-        job.keys["cron"] = f"{','.join(map(str, minutes))} {','.join(map(str, hours))} * * *"
-        return
-    job.keys["every"] = _every(item, job)
-    if limit := item.number("MAXRERUN"):
-        raise UnconvertibleError(f"it stops after {limit} reruns; give it an `until` instead")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .controlm_items import Item
-from .days import DaySet, DueDays
+from .days import DAILY, DaySet, DueDays
 from .draft import Draft, DraftJob, Link
 from .logic import clauses
 from .names import Names
@@ -42,6 +42,9 @@ class Conditions:
         self._waits: list[list[Use]] = []
         self._adds: dict[str, list[Use]] = defaultdict(list)
         self._deletes: dict[str, list[Use]] = defaultdict(list)
+        self._by_server: dict[str, dict[str, list[Use]]] = defaultdict(dict)
+        self._deleters: set[tuple[str, DraftJob]] = set()
+        self._by_rule: set[str] = set()  # the names that a rule deletes
         self._kept: set[str] = set()
         self._replaced: set[str] = set()
 
@@ -77,6 +80,12 @@ class Conditions:
         (self._deletes if sign in ("-", "DEL") else self._adds)[use.name].append(use)
 
     def finish(self) -> None:
+        for name, uses in self._adds.items():
+            for use in uses:
+                self._by_server[name].setdefault(use.owner.server, []).append(use)
+        for name, uses in self._deletes.items():
+            self._deleters.update((name, use.owner.job) for use in uses)
+            self._by_rule.update(name for use in uses if use.rule is not None)
         for clause in self._waits:
             self._write_wait(clause)
         for changes, key, verb in ((self._adds, "sets", "set"), (self._deletes, "clears", "clear")):
@@ -93,8 +102,7 @@ class Conditions:
     def _write_wait(self, clause: list[Use]) -> None:
         job = clause[0].owner.job
         for use in clause:
-            deleters = (each.owner.job for each in self._deletes.get(use.name, ()))
-            if ("every" in job.keys or "cron" in job.keys) and job in deleters:
+            if ("every" in job.keys or "cron" in job.keys) and (use.name, job) in self._deleters:
                 job.gap(f"each of its cycles waits for {use.name} anew; here only the first does")
         links = self._links(clause)
         key = ("after" if links else "wait_for") + ("_any" if len(clause) > 1 else "")
@@ -115,21 +123,16 @@ class Conditions:
 
     def _producers(self, use: Use) -> list[Use]:
         """A name that several servers set is a condition on each."""
-        all_ = self._adds.get(use.name, [])
-        if len(all_) < 2:
-            return all_
-        return [each for each in all_ if each.owner.server == use.owner.server] or all_
+        return self._by_server[use.name].get(use.owner.server) or self._adds.get(use.name, [])
 
     def _links(self, clause: list[Use]) -> list[Link]:
         links, due = [], []
         owner = clause[0].owner
         for use in clause:
             producers = self._producers(use)
-            if len(producers) != 1 or not producers[0].state:
+            if len(producers) != 1 or not producers[0].state or use.name in self._by_rule:
                 return []
             made = producers[0]
-            if any(each.rule is not None for each in self._deletes.get(use.name, ())):
-                return []
             producer = made.owner
             if (made.day, use.day) in (("same", "previous"), ("next", "same")):
                 day = "previous"
@@ -146,15 +149,16 @@ class Conditions:
             else:
                 due.append(producer.days)
         # `after` passes over a job that is not due, where Control-M would go on waiting.
-        if owner.days in due or self._due(owner.days) <= frozenset().union(*map(self._due, due)):
+        if owner.days in due or DAILY in due:
+            return links
+        if self._due(owner.days) <= frozenset().union(*map(self._due, due)):
             return links
         return []
 
     def _written(self, use: Use) -> str | Keys:
         if use.day not in ("same", "previous", "any", "none"):
             raise UnconvertibleError(f"condition {use.name} is dated {use.day}")
-        servers = {each.owner.server for each in self._adds.get(use.name, ())}
-        server = use.owner.server if len(servers) > 1 else ""
+        server = use.owner.server if len(self._by_server[use.name]) > 1 else ""
         name = self._names.of((server, use.name), use.name)
         if name != use.name:
             use.owner.job.describe(f"(condition {name} was {use.name})")

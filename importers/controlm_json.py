@@ -325,7 +325,7 @@ def _when(item: Item, when: Pairs) -> None:
         elif lower == "months" and text.upper() != "ALL":
             found |= {month: str(int(month in text.upper())) for month in MONTHS}
         elif lower == "specificdates":
-            dates = (each.split("/") for each in text.split(","))
+            dates = (each.split("/") for each in text.split(",") if each)
             found["DATE"] = "".join(part.strip().zfill(2) for date in dates for part in date)
         elif lower in ("included", "excluded"):
             sign = "!" if lower == "excluded" else ""
@@ -349,6 +349,9 @@ def _when(item: Item, when: Pairs) -> None:
         found["DAYS"] = "ALL"
     elif "NONE" not in (found.get("DAYS", "").upper(), found.get("WEEKDAYS", "").upper()):
         found.setdefault("DAYS_AND_OR", "A")
+        lists = {found.get(name, "ALL").upper() for name in ("DAYS", "WEEKDAYS")}
+        if "ALL" not in lists and not when.text("daysrelation"):
+            found["NOTE"] = "with no DaysRelation, both MonthDays and WeekDays must hold"
     item.attributes |= {name: value for name, value in found.items() if value}
 
 
