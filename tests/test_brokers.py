@@ -2,17 +2,21 @@
 
 import asyncio
 import json
+import os
 
 import pytest
-from clusters import Cluster
+from clusters import PASSWORD, Cluster, load_definitions, publish
 from relay import Network
-from sites import eventually, new_day_in
+from sites import Station, eventually, new_day_in
 
 from daybreak.broker import management
-from daybreak.broker.address import broker_address
-from daybreak.broker.amqp import AmqpConnection
+from daybreak.broker.access import hash_password
+from daybreak.broker.address import BrokerAddress, broker_address
+from daybreak.broker.amqp import AmqpConnection, ClosedError
+from daybreak.broker.examining import Examination
 from daybreak.broker.session import Consumer
 from daybreak.broker.topology import Names
+from daybreak.consumers.doctor import examine
 from daybreak.schema.urls import Url, is_url
 
 
@@ -80,6 +84,46 @@ def test_every_queue_is_on_every_node(site, cluster):
     assert {it.type for it in management.queues(cluster.address) if not it.exclusive} == {"quorum"}
 
 
+def test_doctor_is_content(site):
+    found = site.main.json("doctor")
+    major = "4." if os.environ.get("RABBITMQ4_ROOT") else ""
+    assert sum(each.startswith(f"RabbitMQ {major}") for each in found["ok"]) == 3
+    assert any("3 replicas" in each for each in found["ok"]) and not found["advice"]
+    assert sum("lets daybreak." in each for each in site["far"].json("doctor")["ok"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "fix"),
+    [
+        ("URL", "ord@", "rod@", "check the user and the password in DAYBREAK_BROKER_URL"),
+        ("URL", "/batch", "/other", "rabbitmqctl add_vhost"),
+        ("URL", "localhost", "127.0.0.1", "name that host"),
+        ("URL", "admin:", "weak:", "rabbitmqctl set_permissions -p 'batch jobs' 'weak'"),
+        ("URL", "admin:", "weak:", "give it the tag administrator"),
+        ("API_URL", "https", "http", "rabbitmq_management"),
+    ],
+)
+def test_doctor_names_the_fix_before_the_first_start(
+    cluster, tmp_path, monkeypatch, name, old, new, fix
+):
+    rights = {"configure": "^$", "write": "^$", "read": "^$"}
+    management.put_user(cluster.address, "weak", hash_password(PASSWORD), **rights)
+    for variable, value in cluster.env.items():
+        is_wrong = variable == f"DAYBREAK_BROKER_{name}"
+        monkeypatch.setenv(variable, value.replace(old, new) if is_wrong else value)
+    found = examine(Station(tmp_path).home)
+    assert any(fix in it.message for it in found if it.level == "problem"), found
+    assert "ss%2Fw" not in str(found)
+
+
+def test_doctor_counts_replicas(site, cluster):
+    nodes = [management.Node(f"mq{number}", running=True) for number in range(3)]
+    names = Names(site.main.home.identity().site)
+    queues = [management.Queue(names.dead, members=["mq0", "mq2"])]
+    (found,) = Examination(cluster.address, names, "")._cluster(nodes, queues)
+    assert "rabbitmq-queues grow mq1 all" in found.message
+
+
 def test_a_second_agent_gets_no_queue(site):
     far = site["far"].home
     consumer = Consumer(Names(far.identity().site).queue("far", "calls"), print, exclusive=True)
@@ -101,6 +145,9 @@ def test_the_node_that_made_the_queues_is_killed(site, cluster):
     node.kill()
     runs_a_chain(site)
     site.main.cli("publisher", "add", "shop", "--allow", "order:chain")
+    problems = str(site.main.json("doctor", code=1)["problems"])
+    assert f"{node.ports['amqp']} does not answer" in problems
+    assert f"node {node.name}@localhost is down" in problems
     node.start()
 
 
@@ -112,3 +159,34 @@ def test_a_node_freezes(site, cluster):
     finally:
         node.thaw()
     runs_a_chain(site)
+
+
+def test_without_the_api_an_administrator_loads_the_users(cluster, tmp_path):
+    env = cluster.env | {"DAYBREAK_BROKER_API_URL": ""}
+    with Station(tmp_path, env=env) as main, Station(tmp_path, "far") as far:
+        job = {"run": main.mark, "workstation": "far"}
+        main.up(
+            {
+                "site": new_day_in() | {"services": 1},
+                "domains": {"hq": {"manager": "main"}},
+                "workstations": {"main": {}, "far": {}},
+                "streams": {"one": {"schedule": "manual", "jobs": {"job": job}}},
+            }
+        )
+        enrolled = main.cli("enroll", "far")
+        (ticket := tmp_path / "ticket").write_text(enrolled.stdout)
+        added = main.cli("publisher", "add", "shop", "--allow", "order:one", "--allow", "events:*")
+        refused = far.cli("up", "-d", "--join", ticket, code=1)
+        assert all("daybreak broker definitions" in it.stderr for it in (enrolled, added, refused))
+
+        load_definitions(cluster.address, main.cli("broker", "definitions").stdout)
+        far.up(None, "--join", ticket)
+        lines = dict(line.partition(" ")[::2] for line in added.stdout.splitlines())
+        shop = BrokerAddress(lines["url"], None, cluster.address.ca)
+        publish(shop, lines["exchange"], b'{"type": "order", "stream": "one"}')
+        assert main.await_state("one/job", "ok").workstation == "far"
+
+        main.cli("publisher", "remove", "shop", "--yes")
+        load_definitions(cluster.address, main.cli("broker", "definitions").stdout)
+        with pytest.raises(ClosedError, match="ACCESS_REFUSED"):
+            publish(shop, lines["exchange"], b"")
