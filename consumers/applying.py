@@ -1,7 +1,11 @@
 """A service's part of `apply`: reading and comparing, so that the master need not."""
 
+from functools import cache
+
+from ..plan.ordering import check_numbering
 from ..plan.times import add_days
 from ..schema.advice import advise
+from ..schema.definitions import Definitions
 from ..schema.differences import compare
 from ..schema.envelopes import Install
 from ..schema.errors import InvalidError, RefusedError
@@ -11,6 +15,7 @@ from ..schema.requests import Apply
 from ..schema.tree import Tree
 from ..schema.views import Applied
 from ..store.reading import Reader
+from ..store.tables import runs
 from .facts import StoredFacts
 from .permission import check_differences
 
@@ -35,6 +40,8 @@ def prepare_install(store: Reader, facts: StoredFacts, request: Apply) -> Instal
     differences = compare(store.definitions(current.version), new)
     today = request.today or not current.version
     check_differences(facts.access, differences, today=today)
+    if today and facts.today:
+        check_today(store, facts, new)
     first_day = add_days(facts.today or facts.clock.day_at(facts.now), 0 if today else 1)
     outcome = Applied(current.version, False, differences, first_day, [], advise(new))
     if request.dry_run or (not request.yes and any(it.kind == "removed" for it in differences)):
@@ -50,3 +57,12 @@ def prepare_install(store: Reader, facts: StoredFacts, request: Apply) -> Instal
         outcome=outcome,
         reason=request.reason,
     )
+
+
+def check_today(store: Reader, facts: StoredFacts, new: Definitions) -> None:
+    definitions = cache(store.definitions)
+    for stream in (name for name, each in new.streams.items() if each.starts):
+        found = store.runs(runs.c.day == facts.today, runs.c.stream == stream)
+        scheduled = [run for run in found if not run.order.manual]
+        if scheduled and (old := definitions(max(run.order.version for run in scheduled))):
+            check_numbering(stream, scheduled, old, new, facts.clock)

@@ -65,7 +65,7 @@ class Stager:
         if today:
             for day, runs in sorted(plan.graph.days.items()):
                 if day < plan.state.day and not all(run.status.begun for run in runs.values()):
-                    self._engine.stage(day, self._orders(day), {}, whole=False)
+                    self._engine.stage(day, self._orders(day, plan.now), {}, whole=False)
             held = self._stage_today(run_missed)
         # In one turn, since the days wait for each other's runs. New big days follow in pieces.
         is_small = sum(len(it.jobs) for it in planner.definitions.streams.values()) <= PIECE_RUNS
@@ -143,10 +143,11 @@ class Stager:
 
     def _orders(self, day: str, since: float | None = None) -> list[Order]:
         """The scheduled ones, and again those that were ordered by hand and have not begun."""
-        orders = {order.id: order for order in self.planner.scheduled(day, since)}
+        runs = self._plan.graph.days.get(day, {}).values()
+        orders = {order.id: order for order in self.planner.scheduled(day, since, existing=runs)}
         by_hand = {
             (order.stream, order.instance, order.manual.job): order.manual
-            for run in self._plan.graph.days.get(day, {}).values()
+            for run in runs
             if (order := run.order).manual and not (run.status.begun or order.is_request)
         }
         for (stream, instance, _), manual in by_hand.items():
