@@ -13,14 +13,14 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from ..host.health import read_problems
 from ..host.home import Home
 from ..host.pulse import label
-from ..host.status import local_processes, read_site_view, site_view_is_live
+from ..host.status import MASTER_STAGES, local_processes, read_site_view, site_view_is_live
 from ..host.tally import BUCKETS, Histogram, Tally, read_tally
 from ..schema.events import CATALOGUE
 from ..schema.views import Counts, ProcessView, SiteView
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _WORKING = ("running", "suspended", "standby")
-_NOT_PROCESSES = ("selector", "tracker", "newday", "mover")  # the master's stages; come and go
+_NOT_PROCESSES = (*MASTER_STAGES, "mover")  # movers come and go
 
 
 class _Collected(NamedTuple):

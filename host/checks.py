@@ -9,7 +9,6 @@ from typing import NoReturn
 
 from .health import Problem
 from .home import Home
-from .output import MASK
 from .secrets import list_secrets, read_secret
 
 EVERY_SECONDS = 30.0
@@ -89,6 +88,8 @@ class _Check(asyncio.SubprocessProtocol):
 
 
 def _first_line(home: Home, output: bytes) -> str:
+    from .output import MASK  # with much else, which a watchdog seldom needs
+
     secrets = (read_secret(home, name).strip() for name in list_secrets(home))
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         output = output.replace(secret, MASK)

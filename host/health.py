@@ -17,7 +17,7 @@ from .home import Home, file_stamp, write_private
 from .pulse import label
 from .roster import read_roster
 from .settings import Settings
-from .status import local_processes, read_site_view, site_view_is_live
+from .status import MASTER_STAGES, local_processes, read_site_view, site_view_is_live
 
 LOW_DISK_BYTES = 500_000_000
 LOW_MEMORY_BYTES = 100_000_000
@@ -61,7 +61,7 @@ def check_health(
     """
     processes = processes or local_processes(home)
     problems = [*check_supervisor(processes), *check_disk(home, known), *check_memory(known)]
-    problems += check_broker(home, processes)
+    problems += check_broker(processes)
     if not any(process.state != "down" for process in processes):
         return problems
     problems += check_crashes(home)
@@ -153,12 +153,13 @@ def _read_expiries(path: Path, stamp: object) -> list[float]:
     return [certificate.not_valid_after_utc.timestamp() for certificate in found]
 
 
-def check_broker(home: Home, processes: list[ProcessView]) -> Iterator[Problem]:
-    if blocked := [label(p.role, p.name) for p in processes if p.state == "blocked"]:
+def check_broker(processes: list[ProcessView]) -> Iterator[Problem]:
+    own = (p for p in processes if p.role not in MASTER_STAGES)
+    if blocked := [label(p.role, p.name) for p in own if p.state == "blocked"]:
         yield Problem(
             "broker",
-            f"the broker takes no messages from {', '.join(blocked)}; check that it is reachable "
-            f"and has free memory and disk (the cause is in {home.logs})",
+            f"the broker takes no messages from {', '.join(blocked)}; it has a memory or disk "
+            "alarm, so free some of that on its machine (its own log says which)",
         )
 
 

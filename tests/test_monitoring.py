@@ -5,7 +5,6 @@ import os
 import pty
 import signal
 import subprocess
-import time
 from contextlib import closing, contextmanager
 
 import pika
@@ -15,11 +14,13 @@ from monitors import Webhook
 from prometheus_client.parser import text_string_to_metric_families
 from sites import Station, eventually, new_day_in
 
+from daybreak.broker.access import LOOPBACK, free_port
+from daybreak.broker.address import master_address
 from daybreak.consumers.announcer import routing_key
 from daybreak.host.cursors import read_cursor
 from daybreak.schema.events import Event
-from daybreak.schema.requests import ListEvents, OrderStream, SetCondition
-from daybreak.schema.views import Done, EventPage, Ordered
+from daybreak.schema.requests import ListEvents, MakeToken, OrderStream, SetCondition, SetUser
+from daybreak.schema.views import Done, EventPage, NewToken, Ordered
 
 PASSWORD = "correct-horse"
 
@@ -49,7 +50,9 @@ def site(tmp_path_factory, hook):
         }
         station.cli("secret", "set", "OPS", input=hook.url)
         station.cli("secret", "set", "DB", input=PASSWORD)
+        station.tls_port = free_port(LOOPBACK, set())
         station.home.settings.write_text(
+            f'gateway_listen = "{LOOPBACK}"\ngateway_port = {station.tls_port}\n'
             '[checks]\nfeeds = "cat secrets/DB; exit 2"\nfine = "true"'
         )
         with (folder / "stdout").open("wb") as stdout:
@@ -131,10 +134,29 @@ def test_the_metrics_need_a_token_unless_the_caller_is_local(site, header):
     assert scrape(site, **header, Authorization=f"Bearer {token}").status == 200
 
 
+def test_over_tls_the_metrics_need_a_viewer_of_all_streams(site):
+    def status(role):
+        headers = {}
+        if role:
+            site.client.post("users", SetUser(name=role[-1], verb="add", roles=[role]), Done)
+            token = site.client.post("tokens", MakeToken(user=role[-1]), NewToken).token
+            headers["Authorization"] = f"Bearer {token}"
+        with urllib3.PoolManager(ca_certs=str(site.home.authority)) as pool:
+            url = f"https://{LOOPBACK}:{site.tls_port}/metrics"
+            return pool.request("GET", url, headers=headers).status
+
+    assert [status(role) for role in (None, "viewer:good", "viewer")] == [401, 403, 200]
+
+
+@contextmanager
+def channel_to(url):
+    with closing(pika.BlockingConnection(pika.URLParameters(url))) as connection:
+        yield connection.channel()
+
+
 @contextmanager
 def subscribed(url, *keys, **arguments):
-    with closing(pika.BlockingConnection(pika.URLParameters(url))) as connection:
-        channel = connection.channel()
+    with channel_to(url) as channel:
         queue = channel.queue_declare("", exclusive=True, arguments=arguments).method.queue
         for key in keys:
             channel.queue_bind(queue, "daybreak.events", key)
@@ -159,6 +181,20 @@ def test_a_subscriber_gets_each_event_across_a_crash_and_a_full_one_harms_no_one
     assert numbers == list(range(1, len(numbers) + 1))
     site.cli("publisher", "remove", "siem", "--yes")
     eventually(lambda: read_cursor(site.home, "announcer") is None)
+
+
+@pytest.mark.filterwarnings("ignore:BlockingConnection")
+def test_an_absent_subscribers_queue_stops_growing(site):
+    login = site.json("publisher", "add", "away", "--allow", "events:bulk")
+    queue = f"{login['exchange']}.mine"
+    with channel_to(login["url"]) as channel:
+        channel.queue_declare(queue, durable=True, arguments={"x-max-length-bytes": 2**40})
+        channel.queue_bind(queue, "daybreak.events", "bulk")
+    with channel_to(master_address(site.home).url) as channel:
+        channel.confirm_delivery()
+        for _ in range(40):
+            channel.basic_publish("daybreak.events", "bulk", bytes(2**20))
+        assert channel.queue_declare(queue, passive=True).method.message_count == 32
 
 
 @pytest.mark.parametrize(
@@ -216,7 +252,6 @@ def test_events_page_backwards_and_leave_out_heartbeats(site):
 
 def test_audit_shows_who_did_what_when_and_why(site):
     site.client.post("conditions", SetCondition(name="early"), Done)
-    time.sleep(0.01)  # the log's times are in milliseconds
     site.cli("condition", "add", "feed", "--reason", "it came\nby mail")
     added = site.await_event("condition.added", condition="feed")
     assert site.json("audit", "--since", added["time"][:23]) == [added]

@@ -120,6 +120,11 @@ def test_an_unknown_event_in_the_definitions_is_an_error():
         read_definitions({"site.yaml": "notify:\n  ops: {secret: OPS, events: [run.faild]}\n"})
 
 
+def test_so_is_an_unknown_stream():
+    with pytest.raises(InvalidError, match="unknown stream 'eod'"):
+        read_definitions({"site.yaml": "notify:\n  ops: {secret: OPS, streams: [eod]}\n"})
+
+
 def test_no_error_holds_a_part_of_the_url():
     with pytest.raises(RefusedError, match="no Apprise URL") as refusal:
         asyncio.run(send("nosuch://hunter2", Notification("title", "body", "info")))

@@ -59,9 +59,9 @@ def test_a_missed_new_day_names_its_fix():
     assert "daybreak clock confirm" in problem.message
 
 
-def test_blocked_processes_make_one_problem(tmp_path):
-    blocked = [ProcessView(role, "main", 1, "blocked") for role in ("master", "agent")]
-    [problem] = health.check_broker(new_home(tmp_path), blocked)
+def test_blocked_processes_make_one_problem():
+    blocked = [ProcessView(role, "main", 1, "blocked") for role in ("master", "tracker", "agent")]
+    [problem] = health.check_broker(blocked)
     assert "master, agent" in problem.message
 
 
