@@ -46,6 +46,7 @@ class Preview(Request, kw_only=True):
     verb: Verb
     pattern: str
     downstream: bool = False
+    failed: bool = False  # only the matches that failed
 
 
 MOST_PATHS = 100_000
