@@ -39,7 +39,9 @@ _MASTER_TRAPS = """
 import os, pathlib, sys, time
 if "daybreak.consumers.master" in sys.orig_argv:
     from daybreak.consumers.inboxes import Inboxes
+    from daybreak.store import writing
 
+    writing._REJECTED_BYTES = 4 * 2**20
     folder, send_replies = pathlib.Path(__file__).parent, Inboxes.send_replies
     while (folder / "stay-down").exists():
         time.sleep(0.02)
@@ -232,6 +234,15 @@ def test_http_keeps_an_oversize_message_too(site, shop):
     assert answer.status == 400
     assert "over 1 MiB" in rejected(site, "shop")[answer.json["rejected"]].reason
     site.await_event("message.rejected", publisher="shop")
+
+
+def test_a_sender_gone_wrong_loses_only_its_own_oldest_rejected_messages(site, wire):
+    others = wire.ask(b"")["rejected"]
+    with Wire(add_publisher(site, "broken", "order:idle")) as broken:
+        numbers = [broken.ask(os.urandom(2**20))["rejected"] for _ in range(18)]
+    kept = list(rejected(site, "broken"))
+    assert 3 <= len(kept) <= 5 and kept == numbers[-len(kept) :]
+    assert others in rejected(site, "shop")
 
 
 def test_odd_properties_harm_nothing(site, wire, monkeypatch):
