@@ -85,7 +85,8 @@ class Watching:
         name, _, path = key.partition(" ")
         try:
             if action := transfers.own_action(self._plan, name):
-                return self._sources.look(name, action, path)
+                survey = self._sources.look(name, action, path)
+                return {} if survey.unfinished else dict(survey.files)
         except TransferError as error:
             # A server that is away is waited for, like its file. A refused login needs someone.
             if error.permanent and not isinstance(error, FileError):
@@ -96,5 +97,5 @@ class Watching:
         self._push(partial(self._engine.file_settled, run_id))
 
     def _trouble(self, name: str, error: str) -> None:
-        message = f"action {name} cannot watch its source: {error}"
+        message = f"the watch of action {name}: {error}"
         self._push(partial(self._complain, "transfer.watch_failed", message))

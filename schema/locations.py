@@ -40,6 +40,8 @@ def locate(url: str) -> Location:
         raise ValueError("templates are not filled in here; put them in the transfer job's `path`")
     if url.startswith("/"):
         return Location("file", _tidy(url))
+    if url.startswith("~"):
+        raise ValueError("~ is not filled in here; write the folder out, as in /home/me/in")
     scheme, found, rest = url.partition("://")
     if not (found and scheme.isalnum()):
         raise ValueError("is no absolute folder or URL; write /data/in or sftp://user@host/in")

@@ -1,14 +1,18 @@
 """The copy loop's own rules, between local folders."""
 
+import asyncio
 import errno
 import itertools
 import os
 import signal
+from contextlib import ExitStack
+from functools import partial
 
 import pytest
 from carrying import MIB, carrier_between, carry_until, noise
 from servers import Place
 
+from daybreak.publishers import sources
 from daybreak.schema.errors import RefusedError
 from daybreak.transfer import matching
 from daybreak.transfer.carrier import Carrier
@@ -59,13 +63,78 @@ def fill(place, names):
 )
 def test_what_a_path_matches(pattern, wanted, source, carrier):
     fill(source, [*NAMES, f"d/.daybreak-{'0' * 16}-{'0' * 16}.part"])
-    assert sorted(carrier().scan(pattern)) == sorted(wanted)
+    assert sorted(carrier().scan(pattern).files) == sorted(wanted)
 
 
-def test_a_destination_inside_the_source_is_left_out(source, tmp_path):
+@pytest.mark.parametrize("alias", ["from", "link"])
+def test_a_destination_inside_the_source_is_left_out(alias, source, tmp_path):
     fill(source, ["a", "sent/b"])
-    carrier = carrier_between(source, Place(source.path / "sent"), tmp_path)
-    assert [list(carrier.scan(each)) for each in (".", "**", "sent/*")] == [["a"], ["a"], []]
+    (tmp_path / "link").symlink_to("from")
+    carrier = carrier_between(source, Place(tmp_path / alias / "sent"), tmp_path)
+    assert [list(carrier.scan(each).files) for each in (".", "**", "sent/*")] == [["a"], ["a"], []]
+
+
+def test_a_closed_folder_does_not_hold_up_the_others(source, destination, carrier, monkeypatch):
+    fill(source, ["closed/a", "lost+found/b", "open/c"])
+    closed, listdir = (
+        {(source.path / n).stat().st_ino for n in ("closed", "lost+found")},
+        os.listdir,
+    )
+
+    def refuse(descriptor):  # root may read any real folder
+        if os.fstat(descriptor).st_ino in closed:
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+        return listdir(descriptor)
+
+    monkeypatch.setattr(os, "listdir", refuse)
+    trouble = f"cannot list {source.path}/closed: Permission denied"
+    survey = carrier().scan("**")
+    assert (list(survey.files), survey.troubles) == (["open/c"], [trouble])
+    with pytest.raises(TransferError) as caught:
+        carrier().carry(".", "r")
+    assert (str(caught.value), list(destination.files())) == (trouble, ["open/c"])
+
+
+def test_a_file_is_not_moved_from_under_its_writer(source, destination, carrier):
+    fill(source, ["a", "b"])
+    with (source.path / "a").open("ab") as writer:
+        survey = carrier().scan("*")
+        assert (list(survey.files), list(survey.unfinished)) == (["b"], ["a"])
+        with pytest.raises(TransferError, match="'a' is still open for writing"):
+            carrier(mode="move").carry("*", "r")
+        assert destination.files() == {"b": b"b"}
+        writer.write(b" and the rest")
+    assert list(carrier().scan("*", survey).files) == ["a"]
+    carrier(mode="move").carry("*", "r")
+    assert (source.files(), destination.files()["a"]) == ({}, b"a and the rest")
+
+
+def test_a_source_that_is_opened_during_its_move_is_kept(source, carrier):
+    source.write("a", noise(MIB))
+    with ExitStack() as writers, pytest.raises(TransferError, match="still open"):
+        carrier(mode="move", rate="4MB/s").carry(
+            "a",
+            "r",
+            lambda done, *_: done and writers.enter_context((source.path / "a").open("ab")),
+        )
+    assert list(source.files()) == ["a"]
+
+
+def test_a_watch_waits_for_a_writer_and_tells_of_one_that_never_ends(source, carrier, monkeypatch):
+    monkeypatch.setattr(sources, "_LEFT_OPEN_SECONDS", 0)
+    monkeypatch.setattr(sources, "_LOCAL_SECONDS", 0.01)
+
+    async def watch():
+        heard = asyncio.Queue()
+        with (source.path / "a").open("wb") as writer:
+            look, on_settled = partial(carrier().scan, "*"), lambda new, _: heard.put_nowait(new)
+            task = asyncio.create_task(sources.watch_source(look, 0, on_settled, heard.put_nowait))
+            assert "waits until its writer closes it" in await heard.get()
+            writer.write(b"whole")
+        assert (await heard.get())["a"].size == 5
+        task.cancel()
+
+    asyncio.run(watch())
 
 
 def test_no_match_and_too_many_are_failures(source, carrier, monkeypatch):

@@ -16,6 +16,7 @@ from servers import (  # noqa: F401
     FtpServer,
     Place,
     WebServer,
+    free_port,
     ftp_server,
     ftps_server,
     https_server,
@@ -84,9 +85,9 @@ def test_a_tree_is_copied_then_found_identical_then_moved(start, end, place, bet
     assert progress[-1] == (size, size, len(TREE), len(TREE))
     assert destination.files() == source.files() == TREE
     assert destination.mtime("top.csv") == THEN
-    assert carrier.scan("**/*.csv").keys() == {name for name in TREE if name.endswith(".csv")}
-    assert carrier.scan("top.csv")["top.csv"].size == len(TREE["top.csv"])
-    assert carrier.scan("absent/*") == {}
+    assert carrier.scan("**/*.csv").files.keys() == {name for name in TREE if name.endswith(".csv")}
+    assert carrier.scan("top.csv").files["top.csv"].size == len(TREE["top.csv"])
+    assert carrier.scan("absent/*").files == {}
     assert outcomes(carrier.carry("batch[1]", "two")) == {
         name: "identical" for name in TREE if name.startswith("batch[1]")
     }
@@ -207,7 +208,7 @@ def test_discard_removes_only_its_own_leftovers(end, place, between, tmp_path):
     carrier = between(source, destination, rate="20MB/s")
     interrupt(carrier, destination, "*/b*")
     (source.path / "in/big").unlink()
-    assert between(destination, source).scan("in") == {}
+    assert between(destination, source).scan("in").files == {}
     carrier.discard("*/b*", "another")
     assert destination.unfinished()
     carrier.discard("*/b*", "r")
@@ -335,6 +336,39 @@ def test_a_locked_key_needs_its_passphrase(place, between):
     assert "`passphrase`" in str(failure(between(source, destination), "a"))
     source.endpoint["passphrase"], source.secrets["PHRASE"] = "PHRASE", b"open sesame\n"
     assert between(source, destination).carry("a", "unlocked")
+
+
+@pytest.mark.parametrize(
+    ("secret", "words"),
+    [
+        (b"PuTTY-User-Key-File-3: ssh-ed25519\r\nEncryption: none\r\n", "puttygen"),
+        (b"ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 me@desk\n", "without .pub"),
+        (b"b3BlbnNzaC1rZXktdjEAAAAA\nBG5vbmUAAAAEbm9uZQAAAAAA\n", "whole key file"),
+    ],
+)
+def test_a_key_is_never_sent_as_a_password(secret, words, place, between):
+    source = place("sftp")
+    source.secrets = {"SFTP_KEY": secret}
+    error = failure(between(source, place("local")), "a")
+    assert error.permanent and words in str(error)
+
+
+@pytest.mark.parametrize("protocol", ["sftp", "ftp"])
+def test_a_server_that_is_away_is_named_as_the_cause(protocol, place, between, tmp_path):
+    url = f"{protocol}://127.0.0.1:{free_port()}/in"
+    source, destination = filled(place("local"), {"a": b"a"}), Place(tmp_path, {"url": url})
+    error = failure(between(source, destination), "a")
+    assert (str(error), error.permanent) == (f"cannot connect to {url}: Connection refused", False)
+
+
+@pytest.mark.parametrize("protocol", ["local", "sftp", "ftp"])
+def test_a_missing_source_folder_is_not_an_empty_one(protocol, place, between):
+    carrier = between(source := place(protocol), place("local"))
+    assert carrier.scan("*").files == {}
+    source.path.rmdir()
+    assert "there is no folder" in str(failure(carrier, "a"))
+    with pytest.raises(TransferError, match="there is no folder"):
+        carrier.scan("*")
 
 
 def test_sftp_by_password(place, between, tmp_path):

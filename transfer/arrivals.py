@@ -27,7 +27,10 @@ class Arrivals:
                 self._make(folder)
             many = self._expected[folder] >= WORTH_A_LISTING and not self._destination.local
             if many and folder not in self._contents:
-                self._contents[folder] = self._destination.entries(folder)
+                try:
+                    self._contents[folder] = self._destination.entries(folder)
+                except FileError:  # a drop box that may not be listed
+                    self._expected[folder] = 0
         if folder in self._contents:
             return self._contents[folder].get(name)
         return self._destination.inspect(path)

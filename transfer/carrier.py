@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from os.path import realpath
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from ..schema.definitions import Action, Endpoint
 from ..schema.errors import DaybreakError
-from ..schema.locations import locate, parse_path
+from ..schema.locations import Location, locate, parse_path
 from .delivery import Delivery, Result, read_receipts
 from .errors import CancelledError, FileError, TransferError, explain_system_error
 from .folder import Folder, Source
@@ -34,6 +35,12 @@ class Sighting(NamedTuple):
     mtime_ns: int
 
 
+class Survey(NamedTuple):
+    files: dict[str, Sighting]
+    unfinished: dict[str, Sighting]  # other files, which a program has open for writing
+    troubles: list[str]
+
+
 class Carrier:
     """Its methods block, raise only TransferError, and call back in the caller's own thread.
 
@@ -46,9 +53,6 @@ class Carrier:
         self._journals = journals
         self._values: dict[str, bytes] = {}
         self._ends: dict[Endpoint, Source] = {}
-        same_server = action.source.server == action.destination.server
-        inside = locate(action.destination.url).below(locate(action.source.url))
-        self._excluded = inside if same_server else None
         remove_old_journals(journals)
 
     def carry(
@@ -73,12 +77,13 @@ class Carrier:
             wanted = _plain(path)
             source, destination = self._end(self.action.source), self._destination()
             delivery = Delivery(self.action, source, destination, meter, journal, token)
-            search = Search(source, meter, self._excluded)
+            search = Search(source, meter, self._excluded())
             # Once `a[1]` has been moved away, it must not turn into a glob that matches `a1`.
             named = any(f"{each}/".startswith(f"{wanted}/") for each in delivery.receipts)
             files = search.files(wanted, literal=literal or named)
-            results = delivery.run(files, search.unsafe, resume=not first)
+            results = delivery.run(files, search.troubles, resume=not first)
             if all(result.outcome == "ignored" for result in results):
+                _check_exists(source)
                 raise FileError(
                     f"{wanted!r} matches no file in {self.action.source.url}; check the path"
                 )
@@ -112,17 +117,26 @@ class Carrier:
 
         self._perform(work, meter)
 
-    def scan(self, pattern: str) -> dict[str, Sighting]:
-        """The source's files that a request for `pattern` would take."""
-        meter = Meter()
+    def scan(self, pattern: str, before: Survey | None = None) -> Survey:
+        """The source's files that a request for `pattern` would take.
 
-        def work() -> dict[str, Sighting]:
-            source, seen = self._end(self.action.source), {}
-            for path, entry in Search(source, meter, self._excluded).files(_plain(pattern)).items():
+        Those that were finished `before`, and have not changed, are not opened again.
+        """
+        meter, finished = Meter(), before.files if before else {}
+
+        def work() -> Survey:
+            source, survey = self._end(self.action.source), Survey({}, {}, [])
+            search = Search(source, meter, self._excluded())
+            if not (found := search.files(_plain(pattern))):
+                _check_exists(source)
+            for path, entry in found.items():
                 meter.beat()
                 if entry.kind == "file" and (exact := source.exact(path, entry)):
-                    seen[path] = Sighting(exact.size, exact.mtime_ns or 0)
-            return seen
+                    seen = Sighting(exact.size, exact.mtime_ns or 0)
+                    is_open = finished.get(path) != seen and source.is_being_written(path)
+                    (survey.unfinished if is_open else survey.files)[path] = seen
+            survey.troubles.extend(self._printable(each) for each in sorted(search.troubles))
+            return survey
 
         return self._perform(work, meter)
 
@@ -186,15 +200,17 @@ class Carrier:
             failure = error
         else:
             failure = TransferError(str(error), permanent=True)
-        text = str(failure)
+        failure.args = (self._printable(str(failure)),)
+        failure.__context__ = None
+        return failure
+
+    def _printable(self, text: str) -> str:
         for value in self._values.values():
             # A server may repeat what it was sent. An S3 secret has several parts.
             whole = value.decode(errors="replace").strip()
             for secret in (whole, *(part for part in whole.split(":") if len(part) > 7)):
                 text = re.sub(re.escape(secret), "***", text, flags=re.I) if secret else text
-        failure.args = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in text),)
-        failure.__context__ = None
-        return failure
+        return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
     def _renew_secrets(self) -> None:
         if any(self._secrets(name) != value for name, value in self._values.items()):
@@ -212,6 +228,11 @@ class Carrier:
         end.begin()
         return end
 
+    def _excluded(self) -> str | None:
+        source, destination = self.action.source, self.action.destination
+        inside = _resolved(destination).below(_resolved(source))
+        return inside if source.server == destination.server else None
+
     def _destination(self) -> Folder:
         end = self._end(self.action.destination)
         assert isinstance(end, Folder), "the definitions allow HTTP only as a source"
@@ -223,12 +244,23 @@ def fetch_host_key(url: str, timeout: float = 20) -> str:
     from .ssh import offered_key
 
     try:
-        location = locate(url)
+        location = locate(url if "://" in url else f"sftp://{url}")
     except ValueError as error:
         raise TransferError(f"the URL {error}", permanent=True) from None
     if location.scheme != "sftp":
         raise TransferError("only an sftp:// server has a host key", permanent=True)
     return offered_key(location, timeout)
+
+
+def _resolved(endpoint: Endpoint) -> Location:
+    """A link may hide that one local folder lies inside another."""
+    location = locate(endpoint.url)
+    return Location("file", realpath(location.folder)) if location.scheme == "file" else location
+
+
+def _check_exists(source: Source) -> None:
+    if not source.exists():
+        raise FileError(f"there is no folder {source.endpoint.url}; check the action's `from`")
 
 
 def _plain(path: str) -> str:

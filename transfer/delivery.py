@@ -20,6 +20,7 @@ from .errors import (
     TakenError,
     TransferError,
     changed,
+    unfinished,
 )
 from .folder import UNKNOWN, Draft, Entry, Folder, Source
 from .journal import Journal
@@ -71,9 +72,9 @@ class Delivery:
         self._distinct = False
         self._probing = threading.Lock()
 
-    def run(self, files: dict[str, Entry], unsafe: list[str], *, resume: bool) -> list[Result]:
+    def run(self, files: dict[str, Entry], troubles: set[str], *, resume: bool) -> list[Result]:
         self._resume = resume
-        self._failures += [FileError(f"the name {name!r} is unsafe; rename it") for name in unsafe]
+        self._failures += map(FileError, sorted(troubles)[: MOST_FAILURES // 2])
         drafts = []
         for path, entry in files.items():
             if entry.kind == "file":
@@ -140,6 +141,8 @@ class Delivery:
                     if (exact := self._source.exact(draft.path, draft.source)) is None:
                         raise changed(draft.path)
                     draft.source = exact
+                    if self._move:
+                        self._check_finished(draft.path)
                     if result := self._settle_without_copy(draft):
                         self._meter.count(result.size)
                         done.append((draft, result))
@@ -264,8 +267,14 @@ class Delivery:
             self._results[result.path] = result
             self._meter.count(files=1)
 
+    def _check_finished(self, path: str) -> None:
+        """What its writer adds after a move would be lost."""
+        if self._source.is_being_written(path):
+            raise unfinished(path)
+
     def _remove_source(self, draft: Draft) -> None:
         assert isinstance(self._source, Folder), "the definitions allow no move from HTTP"
+        self._check_finished(draft.path)
         now = self._source.stat(draft.path)
         if now and now.version != draft.source.version:
             raise changed(draft.path)

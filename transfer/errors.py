@@ -1,6 +1,8 @@
 """How a transfer fails."""
 
 import errno
+import os
+import socket
 import ssl
 
 from ..schema.errors import RefusedError
@@ -34,6 +36,10 @@ class FileError(TransferError):
         super().__init__(message, permanent=True)
 
 
+class ConnectError(TransferError):
+    """No session began, so what was to be done in it is beside the point."""
+
+
 class FullError(TransferError):
     def __init__(self, message: str = FULL) -> None:
         super().__init__(message, permanent=True)
@@ -62,6 +68,8 @@ def explain_system_error(error: BaseException) -> TransferError:
         )
     if isinstance(error, TimeoutError):
         return TransferError("stalled: the server stayed silent for the action's `stall` time")
+    if isinstance(error, socket.gaierror):
+        return TransferError(f"{error.strerror}; check the host's name")
     if isinstance(error, EOFError):
         return TransferError("the server closed the connection")
     if isinstance(error, OSError) and not isinstance(error, ssl.SSLError) and error.strerror:
@@ -69,8 +77,16 @@ def explain_system_error(error: BaseException) -> TransferError:
             return FullError()
         if error.errno in (errno.ELOOP, errno.ENOTDIR):
             return FileError("a link or a file stands where a folder or a plain file must be")
-        return (FileError if error.errno in _LASTING else TransferError)(error.strerror)
+        # asyncio puts the address in the place of the reason.
+        reason = os.strerror(error.errno or errno.EIO)
+        return (FileError if error.errno in _LASTING else TransferError)(reason)
     return TransferError(str(error) or type(error).__name__)
+
+
+def unfinished(path: str) -> FileError:
+    return FileError(
+        f"{path!r} is still open for writing in another program; move it once that has finished"
+    )
 
 
 def changed(path: str) -> FileError:

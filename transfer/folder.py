@@ -8,7 +8,7 @@ from typing import Literal
 
 from ..schema.definitions import Endpoint
 from ..schema.locations import locate
-from .errors import TakenError, TransferError, explain_system_error
+from .errors import ConnectError, TakenError, TransferError, explain_system_error
 from .journal import Journal
 
 BLOCK = 2**20
@@ -94,6 +94,14 @@ class Source(ABC):
     def exact(self, path: str, listed: Entry) -> Entry | None:
         return self.stat(path) if listed.rough else listed
 
+    def exists(self) -> bool:
+        """Whether the folder itself is there."""
+        return True
+
+    def is_being_written(self, path: str) -> bool:
+        """False where that cannot be known."""
+        return False
+
     @abstractmethod
     def entries(self, folder: str) -> dict[str, Entry]:
         """By name, which is unchecked. A folder that does not exist is empty."""
@@ -115,7 +123,9 @@ class Source(ABC):
 
     def _failure(self, verb: str, path: str, error: Exception) -> TransferError:
         failure = error if isinstance(error, TransferError) else self._explain(error)
-        place = f"{self.endpoint.url.rstrip('/')}/{path}"
+        if isinstance(failure, ConnectError):
+            verb, path = "connect to", ""
+        place = f"{self.endpoint.url.rstrip('/')}/{path}" if path else self.endpoint.url
         failure.args = (f"cannot {verb} {place}: {failure}",)
         return failure
 

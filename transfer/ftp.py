@@ -67,6 +67,10 @@ class FtpFolder(Folder):
                 return Entry("folder")
         return self.stat(path)
 
+    def exists(self) -> bool:
+        with self.session("look at", "") as (ftp, remote):
+            return ftp.ask(f"CWD {remote}") is not None
+
     def entries(self, folder: str) -> dict[str, Entry]:
         with self.session("list", folder) as (ftp, remote):
             # Servers take the argument of LIST for a glob, so it gets none.
@@ -205,7 +209,11 @@ class FtpSink(Sink):
                 # Windows servers never replace. The old file goes only if a rename is allowed.
                 aside = f"{self._remote}.old"
                 ftp.rename(self._target, aside)
-                ftp.rename(self._remote, self._target)
+                try:
+                    ftp.rename(self._remote, self._target)
+                except ftplib.Error:
+                    ftp.rename(aside, self._target)
+                    raise
                 ftp.delete(aside)
 
     def close(self) -> None:

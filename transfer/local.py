@@ -12,6 +12,7 @@ from posixpath import basename, split
 
 from .errors import FullError, TakenError, TransferError, changed
 from .folder import BLOCK, Blocks, Draft, Entry, Folder, Kind, Sink
+from .writers import has_writer
 
 STEP = BLOCK // 2
 FLUSH_BYTES = 8 * BLOCK
@@ -55,6 +56,21 @@ class LocalFolder(Folder):
             with self.beside(path) as (folder, name):
                 return _entry(os.stat(name, dir_fd=folder, follow_symlinks=False))
         return None
+
+    def exists(self) -> bool:
+        return self.stat(".") is not None
+
+    def is_being_written(self, path: str) -> bool:
+        with (
+            suppress(OSError),
+            self.beside(path) as (folder, name),
+        ):  # a copy will say what is wrong
+            descriptor = os.open(name, os.O_RDONLY | _FILE, dir_fd=folder)
+            try:
+                return has_writer(descriptor)
+            finally:
+                os.close(descriptor)
+        return False
 
     def entries(self, folder: str) -> dict[str, Entry]:
         found = {}

@@ -24,7 +24,7 @@ class Search:
         self._meter = meter
         self._excluded = excluded
         self._listed: tuple[str, dict[str, Entry]] | None = None
-        self.unsafe: list[str] = []  # matches whose names could lead elsewhere
+        self.troubles: set[str] = set()  # what could hold a match, and had to be left out
 
     def files(self, path: str, *, literal: bool = False) -> dict[str, Entry]:
         """Links and devices are among them, as entries of kind `other`."""
@@ -107,7 +107,7 @@ class Search:
         if folder.count("/") >= MAX_DEPTH:
             raise FileError(f"folders are nested more than {MAX_DEPTH} deep; use a narrower path")
         if not self._listed or self._listed[0] != folder:
-            self._listed = folder, self._source.entries(folder)
+            self._listed = folder, self._entries(folder)
         entries = self._listed[1]
         if pattern is None:
             names = list(entries)
@@ -117,5 +117,17 @@ class Search:
             # As in a shell. It also leaves other programs' unfinished files alone.
             visible = (name for name in entries if name[:1] != "." or pattern[0] == ".")
             names = [name for name in visible if fnmatchcase(name, pattern)]
-        self.unsafe += [f"{folder}/{name}".lstrip("/") for name in names if not is_safe(name)]
+        unsafe = (f"{folder}/{name}".lstrip("/") for name in names if not is_safe(name))
+        self.troubles.update(f"the name {path!r} is unsafe; rename it" for path in unsafe)
         return [(join(folder, name), entries[name]) for name in sorted(names) if is_safe(name)]
+
+    def _entries(self, folder: str) -> dict[str, Entry]:
+        """One closed folder must not keep the others' files from going."""
+        try:
+            return self._source.entries(folder)
+        except FileError as error:
+            if not folder:
+                raise
+            if folder != "lost+found":  # only root may read it, at the top of most Linux disks
+                self.troubles.add(str(error))
+            return {}

@@ -5,7 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from .errors import CancelledError, FileError, TakenError
+from .errors import (
+    CancelledError,
+    ConnectError,
+    FileError,
+    TakenError,
+    TransferError,
+    explain_system_error,
+)
 
 
 class Connection(Protocol):
@@ -47,10 +54,15 @@ class Pool[C: Connection]:
                 continue
             try:
                 connection = self._connect()
-            except Exception:
+            except Exception as error:
                 with self._changed:
                     if not (self._busy or self._idle):
-                        raise
+                        why = (
+                            error
+                            if isinstance(error, TransferError)
+                            else explain_system_error(error)
+                        )
+                        raise ConnectError(str(why), permanent=why.permanent) from None
                     # Many servers limit a user's connections. Make do with those that are open.
                     self._crowded = True
                 continue

@@ -162,6 +162,7 @@ class Upload(Sink):
         )
         size = self._folder.client.head_object(**self._place)["ContentLength"]
         if size != self._size:
+            self._folder.client.delete_object(**self._place)
             raise DamagedError(f"it has {size:,} bytes there, but {self._size:,} were sent")
 
     def close(self) -> None:

@@ -26,6 +26,7 @@ KINDS: dict[int, Kind] = {
 MISSING = (asyncssh.SFTPNoSuchFile, asyncssh.SFTPNoSuchPath)
 # How servers decline what is optional: setting a time, or an fsync.
 DECLINED = (SFTPOpUnsupported, asyncssh.SFTPPermissionDenied, asyncssh.SFTPFailure)
+CANNOT_SYNC_FOLDER = (*DECLINED, *MISSING, asyncssh.SFTPFileIsADirectory, asyncssh.SFTPBadMessage)
 
 
 class SftpFolder(Folder):
@@ -45,6 +46,9 @@ class SftpFolder(Folder):
 
     def stat(self, path: str) -> Entry | None:
         return self.call("look at", path, lambda sftp: _look(sftp, self.remote(path)))
+
+    def exists(self) -> bool:
+        return self.stat("") is not None
 
     def entries(self, folder: str) -> dict[str, Entry]:
         async def collect(sftp: SFTPClient) -> dict[str, Entry]:
@@ -86,9 +90,9 @@ class SftpFolder(Folder):
                     await make(sftp, dirname(remote))
                 try:
                     await sftp.mkdir(remote)
-                except SFTPError:
+                except SFTPError as error:
                     if not await sftp.isdir(remote):
-                        raise
+                        raise await _diagnose(sftp, remote, error) from None
 
         self.call("create", folder, lambda sftp: make(sftp, self.remote(folder)))
 
@@ -100,8 +104,8 @@ class SftpFolder(Folder):
 
     def sync(self, files: Collection[str], folders: Collection[str]) -> None:
         async def sync_one(sftp: SFTPClient, path: str) -> None:
-            # OpenSSH opens a folder like a file. Other servers cannot be asked.
-            with suppress(*DECLINED, *MISSING, asyncssh.SFTPFileIsADirectory):
+            # OpenSSH opens a folder like a file. Other servers, and some shares, cannot be asked.
+            with suppress(*(CANNOT_SYNC_FOLDER if path in folders else [SFTPOpUnsupported])):
                 async with sftp.open(self.remote(path), "rb") as file:
                     await file.fsync()
 
@@ -119,7 +123,10 @@ class SftpFolder(Folder):
     def _explain(self, error: Exception) -> TransferError:
         if isinstance(error, asyncssh.SFTPNoSpaceOnFilesystem | asyncssh.SFTPQuotaExceeded):
             return FullError()
-        if isinstance(error, (*MISSING, asyncssh.SFTPPermissionDenied, asyncssh.SFTPBadMessage)):
+        if isinstance(error, asyncssh.SFTPPermissionDenied):
+            hint = "a folder below the login's own is written /~/folder"
+            return FileError(f"{error.reason}; check the user's rights there ({hint})")
+        if isinstance(error, (*MISSING, asyncssh.SFTPBadMessage)):
             return FileError(error.reason)
         return explain_system_error(error)
 
@@ -150,7 +157,10 @@ class SftpSink(Sink):
             # A new file, since the old one may be a link, or still open in a mover thought dead.
             with suppress(SFTPError):
                 await sftp.remove(self._remote)
+        try:
             return await sftp.open(self._remote, "wb", attrs, block_size=None)
+        except SFTPError as error:
+            raise await _diagnose(sftp, self._remote, error) from None
 
     def write(self, data: bytes) -> None:
         with self._folder.trying("write", self._draft.path):
@@ -164,13 +174,8 @@ class SftpSink(Sink):
     async def _write(self, data: bytes, offset: int) -> int:
         try:
             return await self._file.write(data, offset)
-        except asyncssh.SFTPFailure:
-            # All that version 3 of the protocol can say, whatever the cause.
-            with suppress(SFTPError):
-                disk = await self._ssh.sftp.statvfs(dirname(self._remote))
-                if disk.bavail * disk.frsize < BYTES_AHEAD:
-                    raise FullError from None
-            raise TransferError("the server refused data; check its disk and quota") from None
+        except SFTPError as error:
+            raise await _diagnose(self._ssh.sftp, self._remote, error) from None
 
     def finish(self) -> int:
         with self._folder.trying("write", self._draft.path):
@@ -204,7 +209,16 @@ class SftpSink(Sink):
             if replace:
                 with suppress(SFTPOpUnsupported):
                     return await sftp.posix_rename(self._remote, target)
-                await _remove(sftp, target)
+                if await _look(sftp, target):
+                    # The old file goes only once the new one has its name.
+                    await _remove(sftp, aside := self._remote + b".old")
+                    await sftp.rename(target, aside)
+                    try:
+                        await sftp.rename(self._remote, target)
+                    except SFTPError:
+                        await sftp.rename(aside, target)
+                        raise
+                    return await sftp.remove(aside)
             try:
                 return await sftp.rename(self._remote, target)  # which never replaces
             except SFTPError:
@@ -235,6 +249,19 @@ def _entry(attrs: SFTPAttrs) -> Entry:
         None if attrs.mtime is None else attrs.mtime * NANOSECONDS,
         mode=attrs.permissions or 0o666,
     )
+
+
+async def _diagnose(sftp: SFTPClient, remote: bytes, error: SFTPError) -> Exception:
+    """Version 3 of the protocol says only "Failure" for most reasons why it cannot write."""
+    if not isinstance(error, asyncssh.SFTPFailure):
+        return error
+    with suppress(SFTPError):
+        disk = await sftp.statvfs(dirname(remote))
+        if disk.flags & os.ST_RDONLY:
+            return TransferError("the server's disk is read-only; ask its owner", permanent=True)
+        if disk.blocks and disk.bavail * disk.frsize < BYTES_AHEAD:
+            return FullError()
+    return TransferError(f"the server said: {error.reason}; check its disk and quota")
 
 
 async def _look(sftp: SFTPClient, remote: bytes) -> Entry | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import getpass
+import re
 from collections.abc import Awaitable
 from contextlib import suppress
 from pathlib import Path
@@ -114,14 +115,29 @@ def _credentials(secret: str, passphrase: str) -> dict[str, Any]:
     if not secret:
         return {"passphrase": passphrase or None, "ignore_encrypted": True}  # the keys in ~/.ssh
     if "PRIVATE KEY" not in secret:
+        if mistake := _no_password(secret):
+            raise TransferError(f"the `secret` {mistake}", permanent=True)
         return {"password": secret, "client_keys": None}
     try:
         return {"client_keys": [asyncssh.import_private_key(secret, passphrase or None)]}
     except asyncssh.KeyImportError, asyncssh.KeyEncryptionError:
+        fix = "check it, and its `passphrase`"
+        if not passphrase:
+            fix = "if it is locked, name the secret that unlocks it as `passphrase`"
         raise TransferError(
-            "the private key in `secret` cannot be read; check it, and its `passphrase`",
-            permanent=True,
+            f"the private key in `secret` cannot be read; {fix}", permanent=True
         ) from None
+
+
+def _no_password(secret: str) -> str | None:
+    """A key that is not understood must never be sent to the server as a password."""
+    if "PuTTY-User-Key-File" in secret:
+        return "is a PuTTY key; convert it: puttygen KEY.ppk -O private-openssh -o KEY"
+    if "PUBLIC KEY" in secret or re.match(r"(?:ssh|ecdsa|sk)-\S+ AAAA", secret):
+        return "is a public key; set it from the private key, the file without .pub"
+    if "\n" in secret:
+        return "has several lines, but is no private key; set it from the whole key file"
+    return None
 
 
 def _distrust(endpoint: Endpoint, offered: asyncssh.SSHKey | None) -> str:
