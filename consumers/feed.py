@@ -112,10 +112,13 @@ class Cursor:
 
     @classmethod
     async def open(cls, feed: Feed, name: str, *, first: str) -> Cursor:
-        """A new reader begins at the newest event named `first`: the one that brought it about."""
+        """A new reader begins at the newest event named `first`: the one that brought it about.
+
+        What came before a restore is old news to it too.
+        """
 
         def beginning(store: Reader) -> int:
-            named = select(events.c.number).where(events.c.event == first)
+            named = select(events.c.number).where(events.c.event.in_([first, "store.restored"]))
             found = store.connection.scalar(named.order_by(events.c.number.desc()).limit(1))
             return found - 1 if found else store.last_event()
 

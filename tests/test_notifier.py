@@ -109,6 +109,15 @@ def test_a_problem_gets_out_once_though_the_master_stores_nothing(tmp_path, hook
     assert hook.text().count("not working: master") == 1
 
 
+def test_a_restore_in_a_new_home_does_not_send_old_alerts_again(tmp_path, hook):
+    master = master_for(tmp_path, hook.url)
+    master.emit("run.failed", run=RUN)
+    master.emit("store.restored")
+    with master:
+        settled(master)
+    assert [each["title"] for each in hook.received] == ["daybreak: store.restored on main"]
+
+
 def test_a_pattern_picks_among_alerts_and_a_whole_name_picks_any_event():
     assert {"run.failed", "watchdog.cleared"} <= set(notifier.event_names(()))
     assert "run.ok" not in notifier.event_names(()) + notifier.event_names(("run.*",))
