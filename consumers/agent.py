@@ -1,6 +1,7 @@
 """An agent's process."""
 
 import asyncio
+import os
 import time
 from functools import partial
 
@@ -44,6 +45,7 @@ _SHADOWED_SECONDS = 3 * _HEARTBEAT_SECONDS + 1
 _OWN_BROKER_SECONDS = 15.0  # it is starting along with this agent
 _PROCESSES_SECONDS = 3.5
 _MARKER_DAYS = 7
+_LEAST_BYTES, _LEAST_FILES = 2**20, 100
 
 
 class Agent(Loop[AgentNode]):
@@ -58,7 +60,7 @@ class Agent(Loop[AgentNode]):
             identity.site, store, time.time(), name=post.workstation, boot=boot, leads=leads
         )
         super().__init__(home, pulse, post, node)
-        engine = node.engine
+        engine, node.has_room = node.engine, self._has_room
         self._jobs = Jobs(home, lambda end: self.push(partial(engine.attempt_ended, end)))
         self._watching = Watching(home, engine, self.push, self.complain)
         self._crew = CrewList(home, post, node.plan, time.monotonic())
@@ -143,6 +145,17 @@ class Agent(Loop[AgentNode]):
             )
         elif seconds > _SHADOWED_SECONDS - 1:
             post.tell(MASTER, "calls", Shadowed())
+
+    def _has_room(self) -> bool:
+        """Without it every ready run would fail to start, and each would need a rerun."""
+        disk = os.statvfs(self.home.path)
+        lacks_bytes = disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_BYTES
+        if is_full := bool(lacks_bytes or (disk.f_files and disk.f_favail < _LEAST_FILES)):
+            message = (
+                f"no job starts here until there is room again on the disk of {self.home.path}"
+            )
+            self.complain("watchdog.problem", message)
+        return not is_full
 
     def _takes_notices(self) -> bool:
         return self.node.leads or (self._beside_shared_store and self.node.plan.state.reconciled)

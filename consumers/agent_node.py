@@ -1,6 +1,6 @@
 """An agent as a node."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ..plan.agent import AgentEngine
 from ..schema.events import Event
@@ -21,6 +21,7 @@ class AgentNode(Node[AgentEngine]):
         super().__init__(site, store, engine, wall, leads=leads)
         self.desk = Desk(engine, store, self.hearing)
         self.shadowed = False  # another agent has this workstation's name
+        self.has_room: Callable[[], bool] = lambda: True
         self._catching_up_until = 0.0
         engine.load(store.runs())
 
@@ -52,7 +53,8 @@ class AgentNode(Node[AgentEngine]):
     def _after_inputs(self) -> None:
         if self.links.link(MASTER).caught_up:
             self._catching_up_until = 0.0
-        self.engine.paused = self.shadowed or self.monotonic < self._catching_up_until
+        is_behind = self.monotonic < self._catching_up_until
+        self.engine.paused = self.shadowed or is_behind or not self.has_room()
         self.engine.hears_master = self.hearing.is_up(MASTER)
 
     def _link_changed(self, peer: str, up: bool) -> None:
