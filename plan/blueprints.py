@@ -1,5 +1,6 @@
 """What stays the same about a stream and its jobs from day to day, worked out once."""
 
+import posixpath
 from datetime import date
 from glob import escape
 
@@ -62,7 +63,7 @@ class JobBlueprint:
         self.timetable = timetables.of(stream, parent.days, definition)
         self.workdays = timetables.calendars.workdays(_first_calendar(definition, stream))
         self.spec = _without_resolved_keys(definition)
-        self.templated = _is_templated(definition, stream)
+        self.templated = bool(definition.wait_for_file) or _is_templated(definition, stream)
         self.has_conditions = bool(
             definition.wait_for
             or definition.wait_for_any
@@ -80,6 +81,7 @@ class JobBlueprint:
         folder = spec.dir and fill(spec.dir, today, variables, step)
         literal = {k: escape(v) for k, v in variables.items()}
         pattern = spec.wait_for_file and fill(spec.wait_for_file, today, literal, step)
+        pattern = pattern and _from_folder(pattern, folder, spec.user)
         transfer = spec.transfer
         if transfer:
             transfer = replace(transfer, path=fill(transfer.path, today, literal, step))
@@ -116,6 +118,16 @@ def _workstation(job: Job, definitions: Definitions, main: str) -> str:
     return "" if job.pool else job.workstation or main
 
 
+def _from_folder(pattern: str, folder: str | None, user: str | None) -> str:
+    """A relative `wait_for_file` names what the job's own command would find under that name."""
+    home = f"~{user or ''}"
+    paths = (escape(folder or ""), pattern)
+    folder, pattern = (home + it[1:] if it.partition("/")[0] == "~" else it for it in paths)
+    for base in (folder, home):
+        pattern = pattern if pattern.startswith("~") else posixpath.join(base, pattern)
+    return pattern
+
+
 def _first_calendar(job: Job, stream: Stream) -> str | None:
     for rule in job.schedule + stream.schedule:
         if rule.calendar:
@@ -124,10 +136,10 @@ def _first_calendar(job: Job, stream: Stream) -> str | None:
 
 
 def _is_templated(job: Job, stream: Stream) -> bool:
-    if not (job.env or job.dir or job.wait_for_file or job.transfer):
+    if not (job.env or job.dir or job.transfer):
         return False
     path = job.transfer.path if job.transfer else None
-    texts = (*(job.env or {}).values(), job.dir, job.wait_for_file, path)
+    texts = (*(job.env or {}).values(), job.dir, path)
     return any(uses_template(text, stream.vars) for text in texts if text)
 
 

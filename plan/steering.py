@@ -124,6 +124,8 @@ class Helm:
             case "rerun":
                 status.again, status.was_ok, status.retried = True, False, 0
                 status.failing, status.since = None, plan.now
+                # A sign-off was for the earlier results, and the file may be on its way again.
+                status.confirmed = status.file_seen = False
                 status.entered = max(run.order.day, plan.state.day)
                 plan.move(run, "waiting")
                 plan.emit_about(run, "run.waiting", message=f"rerun {command.note}")

@@ -58,7 +58,9 @@ class Explainer:
         shown = awaited[: _MOST_SHOWN if depth == 0 else 1]
         causes = [self._follow(each, depth) for each in shown]
         if len(awaited) > len(shown):
-            causes.append(Blocker(f"waits for {len(awaited) - len(shown)} more runs"))
+            causes.append(
+                Blocker(f"waits for {words.count(len(awaited) - len(shown), 'more run')}")
+            )
         blockers = causes + blockers if run.status.state == "waiting" else blockers
         first = blockers[0]
         summary = first.text + (f", which {first.cause.summary}" if first.cause else "")
@@ -211,7 +213,10 @@ class Explainer:
             for each in clause:
                 if not facts.members(each.target):
                     absent = RunId.parse(each.target)
-                    fix = f"daybreak order {absent.stream} --day {absent.day}"
+                    # Ordering the stream again would run its other jobs twice.
+                    alone = facts.members(str(absent._replace(job="*")))
+                    what = f"{absent.stream}/{absent.job}" if alone else absent.stream
+                    fix = f"daybreak order {what} --day {absent.day}"
                     yield _Reason(f"waits for {each.target}, which is not ordered yet", fix)
         missing = [key for key in order.wait_for if not facts.is_set(key)]
         if not any(map(facts.is_set, order.wait_for_any)):

@@ -20,6 +20,7 @@ TAGS = frozenset(
     f"tag:yaml.org,2002:{name}"
     for name in ("str", "int", "float", "bool", "null", "timestamp", "seq", "map", "merge")
 )
+FREE_KEYS = ("env", "vars")  # under these, any key is valid and may be empty
 UNQUOTED_TEMPLATE = 'YAML needs quotes around a value that starts with {{, as in "{{day}}"'
 LIST_AS_KEY = "a key cannot be a list; give each name a key of its own"
 # What a line that YAML refuses may hold, and the fix for it. The first match is used.
@@ -149,7 +150,7 @@ class Parser:
         elif depth == MAX_DEPTH:
             self._refuse(self._file, line, f"nested more than {MAX_DEPTH} deep; check the brackets")
         elif kind is yaml.MappingStartEvent:
-            entries = self._mapping(depth + 1)
+            entries = self._mapping(key, depth + 1)
             node = Node(
                 "null" if entries is None else entries, key, self._file, line, entries is None
             )
@@ -180,7 +181,7 @@ class Parser:
             items.append(self._node(event, key, event.start_mark.line + 1, depth))
         return items
 
-    def _mapping(self, depth: int) -> dict[str, Node] | None:
+    def _mapping(self, owner: str, depth: int) -> dict[str, Node] | None:
         """None if it only looks like a mapping, as {{day}} does."""
         entries: dict[str, Node] = {}
         misread = False
@@ -193,7 +194,16 @@ class Parser:
                 self._report(line, UNQUOTED_TEMPLATE if isinstance(key, dict) else LIST_AS_KEY)
                 misread = True
                 continue
-            node = self._node(self._next(), key, line, depth)
+            value = self._next()
+            node = self._node(value, key, line, depth)
+            # YAML reads {A: x,y} as A: x, and an empty y.
+            if (
+                owner in FREE_KEYS
+                and entries
+                and value.end_mark.index == event.end_mark.index
+                and not next(reversed(entries.values())).blank
+            ):
+                self._report(line, f"{quote(key)} has no colon; quote a value with a comma in it")
             if (first := entries.setdefault(key, node)) is not node:
                 self._report(
                     line, f"{quote(key)} is repeated from line {first.line}; remove or rename one"

@@ -1,17 +1,21 @@
 """Days, clocks and outages, on a simulated site. F01 and the like are faults seen in the field."""
 
+from contextlib import nullcontext
 from datetime import date, datetime
 from pathlib import Path
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import pytest
 from planning import dates
 from simulation.example import Example
 
+from daybreak.consumers.applying import check_today
 from daybreak.consumers.newday import STEPS
 from daybreak.plan.forecast import forecast
 from daybreak.plan.ordering import Planner
 from daybreak.schema import requests as r
+from daybreak.schema.errors import RefusedError
 from daybreak.schema.reading import collect, read_definitions
 
 BANK = collect(Path(__file__).parents[1] / "examples/bank")
@@ -164,6 +168,48 @@ def test_apply_changes_today_only_on_request_and_never_what_has_begun(today):
     assert answer["missed"] == ["s/new@2027-03-01"] * today
     assert (len(site.starts("begun")), site.status("begun").exit_code) == (1, 0)
     assert site.states("moved@2027-03-02", "new@2027-03-02") == "held ok"
+
+
+@pytest.mark.parametrize("when", ["05:00", "2027-03-02 01:00"])
+@pytest.mark.parametrize("repeats", ["cron: 0 2 * * *", "every: 1h, until: '03:00'"])
+def test_apply_today_does_not_release_the_successors_of_failed_repeats(repeats, when):
+    jobs = f"a: {{run: exit 1, {repeats}}}\n"
+    followers = "t: {schedule: daily, jobs: {job: {after: s/a}, whole: {after: s/*}}}"
+    site = Example(jobs, streams=followers).until(when)
+    site.change(jobs + "new: {run: x, cron: 30 0 * * *}", today=True)
+    assert site.states("a", "t/job", "t/whole") == "failed:exit waiting waiting"
+
+
+def test_apply_today_keeps_a_repeat_that_is_overdue_and_revives_none():
+    jobs = "gate: {confirm: true}\noverdue: {run: x, cron: 0 3 * * *, after: gate}\n"
+    jobs += "later: {run: x, cron: '0 1,9 * * *'}\n"
+    site = Example(jobs, start="02:00").until("05:00")
+    site.change(jobs + "new: {run: x, cron: 0 4 * * *}", today=True)
+    site.steer("confirm", "gate")
+    site.until("10:00")
+    assert [site.starts(it) for it in ("overdue", "later", "new")] == [["05:00"], ["09:00"], []]
+    assert site.alerts() == []
+
+
+@pytest.mark.parametrize(
+    ("starts", "refused"),
+    [
+        ("6:00, 8:00, 16:00", True),
+        ("16:00", True),
+        ("8:00, 12:00, 16:00", False),
+        ("7:00, 17:00", False),
+    ],
+)
+def test_apply_today_may_not_renumber_instances_that_have_begun(starts, refused):
+    def files(times):
+        return {"s.yaml": f"streams: {{s: {{schedule: daily, starts: [{times}], jobs: {{a: }}}}}}"}
+
+    site = Example(files=files("8:00, 16:00")).until("10:00")
+    node = site.world.master.node
+    facts = SimpleNamespace(today=node.plan.state.day, clock=node.plan.clock)
+    outcome = pytest.raises(RefusedError, match="without --today") if refused else nullcontext()
+    with node.store.connection.begin(), outcome:
+        check_today(node.store, facts, read_definitions(files(starts)))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """What each job key does at run time, on a simulated site."""
 
+from datetime import date
+
 import pytest
 from simulation.example import Example
 
@@ -113,6 +115,27 @@ def test_a_file_must_settle_and_an_operator_must_confirm():
     site.world.hosts["main"].machine.create("/in/a")
     site.until("02:00").steer("confirm", "b")
     assert (site.starts("a"), site.starts("b")) == (["01:02"], ["02:00"])
+
+
+def test_a_rerun_asks_again_for_the_file_and_the_confirmation():
+    site = Example("""
+        a: {run: x, wait_for_file: /in/a, settle: 2m}
+        b: {run: x, confirm: true, after: a}
+    """)
+    site.world.hosts["main"].machine.create("/in/a")
+    site.steer("confirm", "b")
+    site.until("01:00").steer("rerun", "a", "b")
+    assert site.until("02:00").starts("a") == ["00:02", "01:02"]
+    assert site.why("b").summary == "waits for confirmation"
+
+
+def test_why_advises_ordering_only_the_job_that_an_instance_lacks():
+    site = Example("a: {run: x}\nb: {run: x, after: a}", start="01:00", run_missed=False)
+    site.until("2027-03-02 01:00").steer("release", "b")
+    site.change("a: {run: x}\nnew: {run: x}\nb: {run: x, after: new}", today=True)
+    assert site.why("b").blockers[0].fix == "daybreak order s/new --day 2027-03-01"
+    site.do(r.OrderStream(target="s/new", day=date(2027, 3, 1)))
+    assert site.until("2027-03-02 02:00").states("b") == "ok"
 
 
 def test_ok_codes_retries_and_timeout():

@@ -368,3 +368,21 @@ def test_missed_follows_a_long_chain_defined_backwards():
     chain = [f"j{n}: {{after: j{n + 1}}}" for n in range(3000)]
     planner = planner_of(daily(*chain, "j3000: {at: '20:00'}"))
     assert missed(planner.scheduled(DAY), today("12:00"), planner.clock) == set()
+
+
+@pytest.mark.parametrize(
+    ("keys", "pattern"),
+    [
+        ("wait_for_file: in/*.csv", "~/in/*.csv"),
+        ("wait_for_file: in/*.csv, dir: '/b[1]/{{day}}'", f"/b[[]1]/{DAY}/in/*.csv"),
+        ("wait_for_file: a, dir: work, user: etl", "~etl/work/a"),
+        ("wait_for_file: a, dir: ~/work, user: etl", "~etl/work/a"),
+        ("wait_for_file: ~/a, dir: /work, user: etl", "~etl/a"),
+        ("wait_for_file: /in/a, dir: /work", "/in/a"),
+        ("wait_for_file: '{{FEED}}', dir: /work", "/in/feed"),
+        ("wait_for_file: a, dir: '{{FEED}}'", "/in/feed/a"),
+    ],
+)
+def test_a_relative_file_is_awaited_where_the_job_runs(keys, pattern):
+    stream = f"s: {{schedule: daily, vars: {{FEED: /in/feed}}, jobs: {{j: {{{keys}}}}}}}"
+    assert ordered(stream)["s/j"].spec.wait_for_file == pattern
