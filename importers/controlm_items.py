@@ -1,5 +1,6 @@
 """Control-M's definitions in the words of its XML. The JSON reader translates into them."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -43,7 +44,6 @@ class Item:
 
 
 def whole_number(text: str, what: str) -> int:
-    try:
-        return int(text[:12])
-    except ValueError:
-        raise UnconvertibleError(f"{what} is {text}, which is no number") from None
+    if not re.fullmatch(r"\s*[+-]?[0-9]{1,9}\s*", text):
+        raise UnconvertibleError(f"{what} is {text}, which is no number of up to nine digits")
+    return int(text)

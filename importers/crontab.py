@@ -96,8 +96,10 @@ class _Reader:
             if not re.fullmatch(r"[\w.][\w.@-]*\$?", first):
                 raise ValueError(f"{quote(first)} is no user; for a user's crontab, drop --system")
             return first, "".join(others)
-        if first == "root" and others:
-            raise ValueError("this line names the user root; for a system crontab, add --system")
+        if first in ("root", "www-data", "nobody") and others:
+            raise ValueError(
+                f"{first} is a user, not a command; for a system crontab, add --system"
+            )
         if not options.user:
             self._draft.note(
                 f"{self._file} does not say whose it is, so its jobs run as the agent's user; "
