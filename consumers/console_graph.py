@@ -27,16 +27,23 @@ class Picture:
     def __init__(self, store: Reader, facts: StoredFacts, walk: Walk) -> None:
         self._store, self._facts, self._walk = store, facts, walk
         self._stream = ""
+        self._only_for_slack: set[str] = set()
         self._day = facts.today
 
-    def gather(self, scope: Scope, centre: Run | None, *, whole_past: bool) -> None:
+    def gather(self, scope: Scope, centre: Run | None, *, for_timeline: bool) -> None:
         if centre:
             start, steps, self._day = [centre], scope.depth, centre.order.day
         else:
             start, steps = self._chosen(scope), 1
-        self._walk.spread(self._walk.add(start), back=steps, forth=steps)
-        if whole_past:
-            self._walk.spread(list(self._walk.found.values()), back=MOST_DRAWN)
+        walk, start = self._walk, self._walk.add(start)
+        if not for_timeline:
+            walk.spread(start, back=steps, forth=steps)
+        else:
+            # Its times depend on all that comes before, and its slack on all that comes after.
+            walk.spread(start, back=MOST_DRAWN, forth=steps if centre else 0)
+            wanted = dict(walk.found)
+            walk.spread(list(wanted.values()) if centre else start, forth=MOST_DRAWN)
+            self._only_for_slack = walk.found.keys() - wanted.keys()
         self._connect()
 
     def _chosen(self, scope: Scope) -> list[Run]:
@@ -111,7 +118,7 @@ class Picture:
 
         lanes = []
         for name, node in self._nodes.items():
-            if not (run := found.get(name)):
+            if not (run := found.get(name)) or (name in self._only_for_slack and name not in slack):
                 continue
             status, deadline = run.status, run.order.late_end
             end = facts.now if status.state == "running" else status.ended
@@ -183,7 +190,12 @@ class Picture:
             return bool(deadline), _is_open(run), expected[name][1] - (deadline or 0)
 
         chain: set[str] = set()
-        runs_here = [name for name in reversed(self._nodes) if name in self._walk.found]
+        runs_here = [
+            name
+            for name in reversed(self._nodes)
+            if (run := self._walk.found.get(name))
+            and (run.order.late_end or name not in self._only_for_slack)
+        ]
         name = max(runs_here, key=urgency, default="")
         while name and name not in chain:
             chain.add(name)

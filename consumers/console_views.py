@@ -45,9 +45,9 @@ class ConsoleViews:
                 fit, unfit = self._runs.sift(facts, found, request.verb, request.downstream)
                 return console_run.effect(facts, fit, unfit, self._walk(facts, 2 * c.PAGE_ROWS))
             case c.GetGraph():
-                return self._picture(facts, request, whole_past=False).graph()
+                return self._picture(facts, request, for_timeline=False).graph()
             case c.GetTimeline():
-                return self._picture(facts, request, whole_past=True).timeline()
+                return self._picture(facts, request, for_timeline=True).timeline()
             case c.GetQueues():
                 return console_site.queues(store, facts, request)
             case c.GetResources():
@@ -76,10 +76,10 @@ class ConsoleViews:
             )
         return selection.take(0, c.MOST_AT_ONCE)
 
-    def _picture(self, facts: StoredFacts, scope: c.Scope, *, whole_past: bool) -> Picture:
+    def _picture(self, facts: StoredFacts, scope: c.Scope, *, for_timeline: bool) -> Picture:
         picture = Picture(self._store, facts, self._walk(facts, MOST_DRAWN))
         centre = self._runs.one(facts, scope.around) if scope.around else None
-        picture.gather(scope, centre, whole_past=whole_past)
+        picture.gather(scope, centre, for_timeline=for_timeline)
         return picture
 
     def _walk(self, facts: StoredFacts, most: int) -> Walk:

@@ -140,7 +140,7 @@ class Axis:
         return [
             (place, datetime.fromtimestamp(it, self._zone).strftime(form))
             for it in instants
-            if 2 < (place := self._place(it)) < 97
+            if 4 < (place := self._place(it)) < 96
         ]
 
     def _place(self, instant: float) -> float:

@@ -108,6 +108,7 @@ class Page(NamedTuple):
     values: Callable[[Asking], Awaitable[Values]]
     every: int = 10  # seconds between looks while no event says that something has changed
     whole_site: bool = False  # only for those who may see all streams
+    masters: bool = False  # a manager does not keep what it shows
 
 
 PAGES = {
@@ -118,10 +119,12 @@ PAGES = {
     "/alerts": Page("alerts", "Alerts", _listing(r.ListAlerts)),
     "/network": Page("network", "Network", _network, 2),
     "/resources": Page("resources", "Resources", _resources, 5),
-    "/forecast": Page("forecast", "Forecast", _forecast, 60),
-    "/order": Page("order", "Order", _order, 60),
-    "/rejected": Page("rejected", "Rejected", _listing(r.ListRejected), whole_site=True),
-    "/versions": Page("versions", "Versions", _versions, 60, whole_site=True),
+    "/forecast": Page("forecast", "Forecast", _forecast, 60, masters=True),
+    "/order": Page("order", "Order", _order, 60, masters=True),
+    "/rejected": Page(
+        "rejected", "Rejected", _listing(r.ListRejected), whole_site=True, masters=True
+    ),
+    "/versions": Page("versions", "Versions", _versions, 60, whole_site=True, masters=True),
     "/audit": Page("audit", "Audit trail", _audit),
 }
 
@@ -139,7 +142,7 @@ async def fill(ask: Asking) -> tuple[str, Values, int]:
     values = {
         "ask": ask,
         "page": page,
-        "pages": PAGES,
+        "pages": _menu(ask),
         "site": site,
         "now": time.time(),
         "headline": headline if isinstance(headline, c.Headline) else None,
@@ -149,6 +152,15 @@ async def fill(ask: Asking) -> tuple[str, Values, int]:
     if isinstance(own, DaybreakError):
         return "error", values | {"error": str(own)}, own.status
     return page.name, values | own, 200
+
+
+def _menu(ask: Asking) -> dict[str, Page]:
+    sees_all, is_master = ask.who.access.may("viewer"), ask.home.identity().master
+    return {
+        path: page
+        for path, page in PAGES.items()
+        if (sees_all or not page.whole_site) and (is_master or not page.masters)
+    }
 
 
 async def command(ask: Asking) -> Values:

@@ -1,5 +1,6 @@
 """A three-domain site on this machine runs a night batch, and loses a link in the middle of it."""
 
+import argparse
 import json
 import shlex
 import signal
@@ -86,20 +87,28 @@ def point_to_the_console(stage: Stage) -> None:
 SCENES = (start_the_site, run_the_night, show_the_results, ship_the_films)
 
 
-def stay_up(stage: Stage) -> None:
-    """Until a line or the end of the input comes, so that the link can be used."""
+def stay_up(stage: Stage, *, asked: bool) -> None:
     heading("To give commands, in another terminal:")
     say(f"export DAYBREAK_HOME={shlex.quote(str(stage.folder / MASTER))}")
     say(f'export PATH={shlex.quote(str(DAYBREAK.parent))}:"$PATH"')
     for command in ("status", "alerts", "why night/report", "rerun night/report"):
         say(f"daybreak {command}")
     point_to_the_console(stage)
-    console.print("\nPress Enter to stop the site.")
-    with suppress(KeyboardInterrupt):
-        sys.stdin.readline()
+    with suppress(EOFError, KeyboardInterrupt):
+        if sys.stdin.isatty() and sys.stdout.isatty():
+            input("\nPress Enter to stop the site. ")
+        elif asked:
+            signal.pause()
+        else:
+            say("With no terminal the site stops now, and the link with it; --stay keeps it up.")
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser("./run demo", description=__doc__)
+    parser.add_argument(
+        "--stay", action="store_true", help="stay up with no terminal, until a signal"
+    )
+    stay = parser.parse_args().stay
     for number in STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
     with TemporaryDirectory(prefix="daybreak-demo-") as folder:
@@ -107,7 +116,7 @@ def main() -> None:
         try:
             for scene in SCENES:
                 scene(stage)
-            stay_up(stage)
+            stay_up(stage, asked=stay)
         finally:
             for number in STOP_SIGNALS:
                 signal.signal(number, signal.SIG_IGN)  # half a stop would leave processes behind
