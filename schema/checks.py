@@ -171,7 +171,7 @@ def _check_order(
             f"give it +{first.days} or more",
         )
     for opening in openings:
-        if (gap := _into_day(first, opening) - _into_day(last, opening)) > 0:
+        if (gap := into_day(first, opening) - into_day(last, opening)) > 0:
             later = TimeOfDay(last.seconds, last.days + ceil(gap / DAY_SECONDS))
             scope.reject(
                 node,
@@ -181,7 +181,7 @@ def _check_order(
             return
 
 
-def _into_day(time: TimeOfDay, opening: int) -> int:
+def into_day(time: TimeOfDay, opening: int) -> int:
     return (time.seconds - opening) % DAY_SECONDS + time.days * DAY_SECONDS
 
 
