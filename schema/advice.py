@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from .definitions import Definitions
+from .job_advice import advise_on_jobs
 from .problems import shorten
 from .tree import Tree
 
@@ -12,7 +13,8 @@ MOST_LINKS = 100
 
 def advise(site: Definitions | Tree) -> list[str]:
     tree = Tree(site.domains, site.workstations)
-    return [*_busy_mailmen(tree), *_deep_critical_workstations(tree), *_lone_managers(tree)]
+    jobs = advise_on_jobs(site) if isinstance(site, Definitions) else []
+    return [*_busy_mailmen(tree), *_deep_critical_workstations(tree), *_lone_managers(tree), *jobs]
 
 
 def _busy_mailmen(tree: Tree) -> Iterator[str]:
