@@ -2,8 +2,8 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
@@ -13,12 +13,11 @@ from ..host.cursors import read_cursors
 from ..host.home import Home, Identity, sync_folder, write_private
 from ..host.settings import database_url, load_settings, with_setting
 from ..host.status import log_position
-from ..schema.errors import DaybreakError, InvalidError, RefusedError
+from ..schema.errors import InvalidError, RefusedError
 from ..schema.events import Detail, Event
 from ..schema.memory import ONLY
 from ..store import tables
 from ..store.backups import keep_backup, opened_backup, write_backup
-from ..store.copying import copy_rows
 from ..store.database import (
     BACKUPS,
     REVISION,
@@ -26,14 +25,12 @@ from ..store.database import (
     connect,
     explaining,
     known_revision,
-    migrate,
-    upgrade,
 )
-from ..store.lease import Lease
 from ..store.reading import Reader
 from ..store.writing import Store
 from . import lifecycle
 from .reader import leading_store
+from .replacing import PostgresTarget, SqliteTarget, remove_sqlite, target_at
 from .standby import check_site
 
 type Details = dict[str, Detail]  # who, and why
@@ -65,11 +62,16 @@ def restore(home: Home, path: Path, confirm: Callable[[str], None], by: Details)
             _add_files(home, files, undo)
         place = _place(home, identity)
         _check_backup_master(copy, place)
-        with _target(home, identity, place) as replace_with:
+        with target_at(place, home, identity) as target:
             if not is_new or isinstance(place, str):
                 confirm(f"Stop {identity.workstation}, and replace its store with {path}?")
             with lifecycle.stopped(home):
-                kept = replace_with(copy, lambda last: _renew(home, identity, copy, last, by))
+                kept, last = target.set_aside()
+                _renew(home, identity, copy, last, by)
+                target.fill(copy)
+                if isinstance(place, str) and home.master_store.exists():
+                    kept = SqliteTarget(home, home.master_store).set_aside().kept_in
+                    remove_sqlite(home.master_store)
                 if made_by.workstation == identity.workstation and not is_new:
                     secrets = {k: v for k, v in files.items() if k.startswith("secrets/")}
                     _add_files(home, secrets, undo)
@@ -112,26 +114,25 @@ def move_store(home: Home, url: str | None, confirm: Callable[[str], None]) -> P
     assert source
     settings = with_setting(home, "database_url", url)
     with explaining(), ExitStack() as stack:
-        lease = (
-            stack.enter_context(_sole_lease(source, identity)) if isinstance(source, str) else None
-        )
+        origin = stack.enter_context(target_at(source, home, identity))
         with connect(source, writer=False) as connection:
             if known_revision(connection) != REVISION:
                 raise RefusedError("the store is an older daybreak's; run `daybreak up` once first")
             _check_backup_master(connection, place)
-        replace_with = stack.enter_context(_target(home, identity, place))
+        target = stack.enter_context(target_at(place, home, identity))
         confirm(f"Stop {identity.workstation}, and move its store?")
         stack.enter_context(lifecycle.stopped(home))
-        if lease:
-            _take(lease)
+        if isinstance(origin, PostgresTarget):
+            origin.take_lease()
+        target.set_aside()
         kept = keep_backup(source, home.path / BACKUPS, "before-move")
         if not url:
             home.on_postgresql.unlink(missing_ok=True)
         with connect(source, writer=False) as connection:
-            replace_with(connection, lambda last: None)
+            target.fill(connection)
         write_private(home.settings, settings)
         if url:
-            _remove_sqlite(home.master_store)
+            remove_sqlite(home.master_store)
         sync_folder(home.path)
         return kept
 
@@ -205,93 +206,3 @@ def _renew(home: Home, identity: Identity, copy: Connection, last: int, by: Deta
     restored = Event(time.time(), "store.restored", identity.workstation, details)
     store.add_events([restored], state.day if state else "")
     store.commit()
-
-
-# It takes the new rows, and a step before it copies them that is told the last event's number.
-type Replace = Callable[[Connection, Callable[[int], None]], Path | None]
-
-
-@contextmanager
-def _target(home: Home, identity: Identity, place: Place) -> Iterator[Replace]:
-    """Refuses at once what it can, while the home still runs."""
-    folder = home.path / BACKUPS
-
-    def in_sqlite(source: Connection, prepare: Callable[[int], None]) -> Path | None:
-        assert isinstance(place, Path)
-        kept, last = _set_aside(place, folder) if place.exists() else (None, 0)
-        prepare(last)
-        _remove_sqlite(draft := place.with_suffix(".new"))
-        with connect(draft, writer=True) as target:
-            migrate(target)
-            with source.begin(), target.begin():
-                copy_rows(source, target, tables.metadata.sorted_tables)
-        _remove_sqlite(place, only_journals=True)
-        draft.replace(place)
-        sync_folder(home.path)
-        return kept
-
-    def in_postgresql(source: Connection, prepare: Callable[[int], None]) -> Path | None:
-        assert isinstance(place, str)
-        _take(lease)
-        if known_revision(target := lease.writer) != REVISION:
-            upgrade(place, folder)
-        with target.begin():
-            last = Reader(target).last_event()
-        kept = keep_backup(place, folder, "replaced") if last else None
-        prepare(last)
-        with source.begin(), target.begin():
-            rest = [each for each in tables.metadata.sorted_tables if each is not tables.lease]
-            copy_rows(source, target, rest)
-        home.on_postgresql.touch()
-        if home.master_store.exists() and source.engine.url.database != str(home.master_store):
-            _set_aside(home.master_store, folder)
-            _remove_sqlite(home.master_store)
-        return kept
-
-    if isinstance(place, Path):
-        yield in_sqlite
-    else:
-        with _sole_lease(place, identity) as lease:
-            yield in_postgresql
-
-
-@contextmanager
-def _sole_lease(url: str, identity: Identity) -> Iterator[Lease]:
-    with closing(Lease(url, identity.workstation)) as lease:
-        with lease.writer.begin():
-            check_site(Reader(lease.writer), identity.site)
-        if others := lease.masters() - {identity.workstation}:
-            raise RefusedError(
-                f"a master runs on {min(others)}; run `daybreak down` there first. "
-                "To bring back only a lost home, use `daybreak restore --keep-store`"
-            )
-        yield lease
-
-
-def _take(lease: Lease) -> None:
-    deadline = time.monotonic() + 2  # for the server to notice that this home's master has gone
-    while not lease.take(patience=60):
-        if time.monotonic() > deadline:
-            raise RefusedError(
-                f"a master on {lease.look().holder} is using that database; stop it first, "
-                "or name another database"
-            )
-        time.sleep(0.05)
-
-
-def _set_aside(store: Path, folder: Path) -> tuple[Path, int]:
-    """Where it is kept, and its last event's number."""
-    with suppress(DaybreakError), explaining():
-        kept = keep_backup(store, folder, "replaced")
-        with connect(store, writer=False) as connection:
-            return kept, Reader(connection).last_event()
-    # It is damaged or a newer daybreak's, which may be why it is being replaced.
-    (kept := folder / f"{store.stem}-unreadable-{time.time_ns()}").mkdir(mode=0o700, parents=True)
-    for each in store.parent.glob(f"{store.name}*"):
-        each.copy_into(kept)
-    return kept, 0
-
-
-def _remove_sqlite(path: Path, *, only_journals: bool = False) -> None:
-    for suffix in ("", "-wal", "-shm")[only_journals:]:
-        path.with_name(path.name + suffix).unlink(missing_ok=True)

@@ -131,13 +131,14 @@ class Chaos:
     def _operate(self):
         """Reruns what could not start, on a full disk. If it had, the checker will see that."""
         while not self._over.wait(3):
-            for run in self._runs("failed") or ():
+            failed = self._runs("failed") or []
+            for run in failed:
                 if self._settled.get((run.id, run.attempts)) is None:
                     self._note(f"{run.id} failed: {run.reason}")
                 self._settled[run.id, run.attempts] = run.reason
-                if run.reason == "start":
-                    steer = Steer(verb="rerun", runs=[run.id])
-                    self._call(lambda it, steer=steer: it.post("steer", steer, Steered, within=10))
+            if unstarted := [run.id for run in failed if run.reason == "start"]:
+                steer = Steer(verb="rerun", runs=unstarted)
+                self._call(lambda it, steer=steer: it.post("steer", steer, Steered, within=10))
 
     def _await_the_end(self):
         """Returns what the master still counts as unfinished once nothing moves any more."""

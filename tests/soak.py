@@ -99,7 +99,7 @@ def measure(network, database):
 async def _depths(address):
     connection = await AmqpConnection.open(address, "soak", 10)
     channel = await connection.channel()
-    names = [it.name for it in management.queues(address)]
+    names = [it.name for it in management.queues(address) if not it.exclusive]
     found = [await channel.call(channel.raw.queue_declare, it, passive=True) for it in names]
     connection.close()
     await connection.closed

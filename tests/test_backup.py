@@ -3,6 +3,7 @@
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from clusters import Cluster
@@ -61,7 +62,7 @@ def finish(network, chain, gate):
     network.main.await_state(chain.pattern, "ok")
 
 
-def go_back_in_time(network, name):
+def go_back_in_time(network, name, harm=lambda: None):
     """Back up in the middle of a chain, finish it and begin another, and then restore."""
     main, backup = network.main, network.folder / f"{name}.backup"
     before = order(network, f"before-{name}")
@@ -70,8 +71,9 @@ def go_back_in_time(network, name):
     after, restores = order(network, f"after-{name}"), len(main.events("store.restored"))
     eventually(lambda: main.events("run.started", run=after.runs[0]))
     orders = len(main.events("stream.ordered"))
+    harm()
     replaced = main.json("restore", backup, "--yes", "--reason", name)["replaced"]
-    assert (main.home.path / replaced).is_file()
+    assert Path(replaced).exists()
     with frozen(*map(network["lon1"].pid, ("supervisor", "agent"))):
         main.up()
         # Taken now, it would get the id of the instance that only the agents know of.
@@ -96,8 +98,13 @@ def test_a_backup_master_on_sqlite_is_refused_with_the_fix(network):
     assert "daybreak move-store" in network.main.apply(paired, code=2).stderr
 
 
-def test_a_restored_sqlite_store_reruns_nothing(network):
-    go_back_in_time(network, "sqlite")
+def test_a_damaged_sqlite_store_is_restored_and_reruns_nothing(network):
+    def damage():
+        end_processes(home := network.main.home, gently=False)
+        for path in home.path.glob("master.db*"):
+            path.write_bytes(b"rubbish" * 1000)
+
+    go_back_in_time(network, "sqlite", damage)
 
 
 def test_a_restore_that_is_refused_leaves_the_site_running(network):
