@@ -92,6 +92,8 @@ class RunViews:
 
     def preview(self, facts: StoredFacts, request: r.Preview) -> Previewed:
         found = self._find(facts, Pattern.parse(request.pattern))
+        if request.failed:
+            found = [run for run in found if run.status.state == "failed"]
         fit, left_out = self.sift(facts, found, request.verb, request.downstream)
         return Previewed([run_view(facts, run) for run in fit], left_out)
 
