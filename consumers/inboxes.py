@@ -7,7 +7,6 @@ would put what is in flight back in another order.
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -58,14 +57,17 @@ class Inboxes:
         for name in self.consumers.keys() - publishers.keys():
             session.remove(self.consumers.pop(name))
             del self._inboxes[name]
-        for name in publishers.keys() - self.consumers.keys():
+        # RabbitMQ ends the connection that consumes from a queue which it is still making.
+        # A new connection declares them all first.
+        new = publishers.keys() - self.consumers.keys()
+        for name in new if new and (not session.connection or self._is_settled()) else ():
             self._inboxes[name] = inbox = _Inbox(name)
             queue, deliver = self._post.names.inbox(name), partial(self._deliver, inbox)
             self.consumers[name] = Consumer(queue, deliver, PREFETCH)
             session.add(self.consumers[name])
-        for name, publisher in publishers.items():
-            if publisher.is_leaving:
-                self._send_farewell(self._inboxes[name])
+        for name, inbox in self._inboxes.items():
+            if publishers[name].is_leaving:
+                self._send_farewell(inbox)
         self._suspended = suspended
         self._ask_for_a_turn()
 
@@ -143,13 +145,19 @@ class Inboxes:
 
     def _send_farewell(self, inbox: _Inbox) -> None:
         """A last message behind all that the publisher sent, once it can send no more."""
-        office, now = self._node.premises, self._node.monotonic
+        if (now := self._node.monotonic) >= inbox.next_farewell and self._is_settled():
+            inbox.next_farewell = now + _FAREWELL_SECONDS
+            queue = self._post.names.inbox(inbox.name)
+            self._post.session.reply(queue, self._farewell(inbox.name), None)
+
+    def _is_settled(self) -> bool:
+        """Whether the broker's queues and users are in line with the publishers."""
+        office = self._node.premises
         assert isinstance(office, Office)
-        with suppress(DaybreakError):  # whoever asked for the removal is told
-            if now >= inbox.next_farewell and office.settled():
-                inbox.next_farewell = now + _FAREWELL_SECONDS
-                queue = self._post.names.inbox(inbox.name)
-                self._post.session.reply(queue, self._farewell(inbox.name), None)
+        try:
+            return office.settled()
+        except DaybreakError:  # whoever made the change is told
+            return False
 
 
 def _text(value: str | bytes | None) -> str | None:
