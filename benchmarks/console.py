@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 from browsers import chromium, open_console
+from figures import jobs, order_and_wait, report, seconds
 from playwright.sync_api import Page
 from sites import Station, eventually, new_day_in
-from spine import jobs, report, seconds, span
 
 from daybreak.schema.requests import Steer
 from daybreak.schema.views import Steered
@@ -113,13 +113,13 @@ def measure_a_change(site: Station, page: Page, url: str) -> None:
 def measure_the_cost(site: Station, url: str, cookie: str, every: list[str]) -> None:
     alone, watched, looks = [], [], 0
     for _ in range(ROUNDS):
-        alone.append(span(site, "work"))
+        alone.append(order_and_wait(site, "work"))
         watchers = [Watcher(url, cookie, every[n % 10]) for n in range(CONSOLES)]
         for each in watchers:
             each.start()
         eventually(lambda: all(each.looks for each in watchers))  # noqa: B023
         looks -= sum(each.looks for each in watchers)
-        watched.append(span(site, "work"))
+        watched.append(order_and_wait(site, "work"))
         looks += sum(each.looks for each in watchers)
         for each in watchers:
             each.open = False
