@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 
 from ..host.home import Home
 from ..host.settings import load_settings
+from ..schema.errors import UnreachableError
 from ..schema.tree import Tree
 from ..schema.urls import Url
 from .address import admin_address, site_address
@@ -53,9 +54,18 @@ def shovels(
 
 
 def _options(home: Home, site: Url) -> str:
-    options = {"heartbeat": "5", "connection_timeout": "5000"}
+    options, given = {"heartbeat": "5", "connection_timeout": "5000"}, dict(parse_qsl(site.query))
     if site.scheme == "amqps":
         # Unless it is told to, a Shovel on 3.10 checks no certificate.
-        trusted = load_settings(home).broker_ca or ssl.get_default_verify_paths().cafile
-        options |= {"verify": "verify_peer", "cacertfile": str(trusted or _DEBIAN_AUTHORITIES)}
-    return urlencode(options | dict(parse_qsl(site.query)), safe="/", quote_via=quote)
+        options["verify"] = "verify_peer"
+        options["cacertfile"] = given.get("cacertfile") or _authorities(home)
+    return urlencode(options | given, safe="/", quote_via=quote)
+
+
+def _authorities(home: Home) -> str:
+    if own := load_settings(home).broker_ca:
+        return str(own)
+    if home.identity().broker_ca:
+        # A backup master has them from its ticket, and must not break the Shovels by a guess.
+        raise UnreachableError("this master cannot set up Shovels; set broker_ca as on the other")
+    return ssl.get_default_verify_paths().cafile or _DEBIAN_AUTHORITIES

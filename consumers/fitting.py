@@ -169,8 +169,9 @@ class Fitter:
     async def _bridge(self, address: BrokerAddress, tree: Tree, site: str) -> None:
         try:
             wanted = shovels(self._home, self._names, tree, site, self._post.key.private)
-        except UnreachableError:
-            return  # its secret is missing, which its own fitter reports
+        except UnreachableError as error:  # which must not hold up the rest of the site
+            logger.warning("the Shovels for {} are left as they are: {}", site, error)
+            return
         for name, shovel in wanted.items():
             if self._shovels.get(name) != shovel:
                 await asyncio.to_thread(management.put_shovel, address, name, shovel)
