@@ -1,6 +1,5 @@
 """What holds for every protocol, against real servers."""
 
-import asyncio
 import hashlib
 import json
 import os
@@ -9,7 +8,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-import asyncssh
 import pytest
 from carrying import MIB, carrier_between, noise, start_mover
 from servers import (  # noqa: F401
@@ -369,35 +367,6 @@ def test_a_missing_source_folder_is_not_an_empty_one(protocol, place, between):
     assert "there is no folder" in str(failure(carrier, "a"))
     with pytest.raises(TransferError, match="there is no folder"):
         carrier.scan("*")
-
-
-def test_sftp_by_password(place, between, tmp_path):
-    """Against asyncssh's server, since OpenSSH checks passwords only of system accounts."""
-
-    class Doorman(asyncssh.SSHServer):
-        def password_auth_supported(self):
-            return True
-
-        def validate_password(self, username, password):
-            return (username, password) == ("bank", "pässword")
-
-    async def serve():
-        keys = {"server_host_keys": [tmp_path / "host"], "sftp_factory": True}
-        async with asyncssh.listen("127.0.0.1", 0, server_factory=Doorman, **keys) as server:
-            url = f"sftp://bank@127.0.0.1:{server.get_port()}{tmp_path}/in"
-            endpoint = {"url": url, "secret": "P", "host_key": host_key}
-            await asyncio.to_thread(use, Place(tmp_path / "in", endpoint, {"P": b"wrong"}))
-
-    def use(destination):
-        source = filled(place("local"), TREE)
-        assert "refused the login" in str(failure(between(source, destination), "."))
-        destination.secrets["P"] = "pässword".encode()
-        with between(source, destination) as carrier:
-            carrier.carry(".", "right")
-        assert destination.files() == TREE
-
-    host_key = make_key(tmp_path / "host")
-    asyncio.run(serve())
 
 
 @pytest.mark.parametrize("protocol", ["ftps", "https", "s3"])

@@ -1,12 +1,16 @@
 """The one copy loop: a file goes to its temporary name, and is verified there."""
 
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from hashlib import sha256
 
-from .errors import DamagedError, TransferError, changed
-from .folder import BLOCK, UNKNOWN, Draft, Entry, Folder, Sink, Source
+from .errors import DamagedError, FileError, TransferError, changed
+from .folder import BLOCK, UNKNOWN, Blocks, Draft, Entry, Finished, Folder, Sink, Source
 from .hashing import Hasher, hash_of
 from .meter import Meter
+
+SMALL_BYTES = 2**16  # files up to this size may be held in memory, a batch at a time
 
 
 @dataclass(slots=True)
@@ -14,7 +18,7 @@ class Copy:
     """Whole and verified, but not yet under its real name."""
 
     draft: Draft
-    sink: Sink
+    sink: Finished
     size: int
     sha256: str
     resumed_from: int
@@ -27,14 +31,54 @@ class Copier:
     meter: Meter
     read_back: bool
 
-    def copy(self, draft: Draft, *, resume: bool) -> Copy:
+    def copy_small(self, drafts: list[Draft]) -> tuple[dict[str, Copy], dict[str, bytes]]:
+        """A head start on a batch, by path: the copies made, and the contents read for `copy`."""
+        small = [draft for draft in drafts if 0 <= draft.source.size <= SMALL_BYTES]
+        if len(small) < 2 or self.meter.rate:
+            return {}, {}
+        contents = self.source.read_together({draft.path: draft.source for draft in small})
+        if not self.destination.writes_together:
+            return {}, contents
+        for draft in small:
+            if draft.path not in contents:
+                with suppress(FileError):
+                    data = b"".join(self._blocks(draft, 0))
+                    self._check_read(draft.path, draft.source, len(data))
+                    contents[draft.path] = data
+        whole = [(draft, contents[draft.path]) for draft in small if draft.path in contents]
+        return self._write_small(whole), contents
+
+    def _write_small(self, files: list[tuple[Draft, bytes]]) -> dict[str, Copy]:
+        self.meter.beat()
+        written = self.destination.write_together(files)
+        files = [
+            (draft, data)
+            for draft, data in files
+            if draft.path in written and written[draft.path][1].size == len(data)
+        ]
+        if self.read_back:
+            drafts = {draft.temporary: written[draft.path][1] for draft, _ in files}
+            there = self.destination.read_together(drafts)
+            files = [(draft, data) for draft, data in files if there.get(draft.temporary) == data]
+        self.meter.count(sum(len(data) for _, data in files))
+        return {
+            draft.path: Copy(draft, written[draft.path][0], len(data), sha256(data).hexdigest(), 0)
+            for draft, data in files
+        }
+
+    def copy(self, draft: Draft, contents: bytes | None, *, resume: bool) -> Copy:
         hasher = (resume and self._proven_start(draft)) or Hasher()
         offset, version = hasher.size, draft.source.version
         hasher.on_mark = lambda *mark: draft.journal.write("mark", [(draft.path, version, *mark)])
         sink = self.destination.create(draft, offset)
         try:
             self.meter.count(offset)
-            self._stream(draft, sink, hasher)
+            if contents is None:
+                with closing(self._blocks(draft, offset)) as blocks:
+                    self._stream(blocks, sink, hasher)
+                self._check_read(draft.path, draft.source, hasher.size)
+            else:
+                self._stream([contents], sink, hasher)
             self._verify(draft, sink, hasher)
         except BaseException:
             sink.close()
@@ -43,21 +87,24 @@ class Copier:
             raise
         return Copy(draft, sink, hasher.size, hasher.checksum(), offset)
 
-    def _stream(self, draft: Draft, sink: Sink, hasher: Hasher) -> None:
-        size = draft.source.size
-        if hasher.size == size:
+    def _blocks(self, draft: Draft, offset: int) -> Blocks:
+        self.meter.beat()
+        if offset == (size := draft.source.size):
             return
-        with closing(self.source.read(draft.path, draft.source, hasher.size)) as blocks:
+        with closing(self.source.read(draft.path, draft.source, offset)) as blocks:
             for block in blocks:
-                if size != UNKNOWN and hasher.size + len(block) > size:
+                if (offset := offset + len(block)) > size != UNKNOWN:
                     raise changed(draft.path)
-                for piece in self.meter.paced(block):
-                    hasher.update(piece)
-                    sink.write(piece)
-                    self.meter.count(len(piece))
+                yield block
+
+    def _stream(self, blocks: Iterable[bytes], sink: Sink, hasher: Hasher) -> None:
+        for block in blocks:
+            for piece in self.meter.paced(block):
+                hasher.update(piece)
+                sink.write(piece)
+                self.meter.count(len(piece))
 
     def _verify(self, draft: Draft, sink: Sink, hasher: Hasher) -> None:
-        self._check_read(draft.path, draft.source, hasher.size)
         if (arrived := sink.finish()) != hasher.size:
             raise DamagedError(
                 f"{draft.path!r} has {arrived:,} bytes at the destination, but {hasher.size:,} "

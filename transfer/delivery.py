@@ -133,21 +133,19 @@ class Delivery:
             raise FileError(f"{len(self._failures):,} files failed, and {done}. {shown}")
 
     def _deliver(self, batch: list[Draft]) -> None:
-        done: list[tuple[Draft, Result]] = []
+        done, wanted = self._sort_out(batch)
+        together, contents = self._copier.copy_small(wanted)
+        copies, published = list(together.values()), set()
+        if together:
+            self._meter.beat()
+            drafts, replace = [copy.draft for copy in copies], self._action.existing == "replace"
+            published = self._destination.publish_together(drafts, replace=replace)
         with ExitStack() as sinks:
-            copies = []
-            for draft in batch:
+            for draft in wanted:
+                if draft.path in together:
+                    continue
                 with self._minding(draft):
-                    if (exact := self._source.exact(draft.path, draft.source)) is None:
-                        raise changed(draft.path)
-                    draft.source = exact
-                    if self._move:
-                        self._check_finished(draft.path)
-                    if result := self._settle_without_copy(draft):
-                        self._meter.count(result.size)
-                        done.append((draft, result))
-                        continue
-                    copy = self._copier.copy(draft, resume=self._resume)
+                    copy = self._copier.copy(draft, contents.get(draft.path), resume=self._resume)
                     sinks.callback(copy.sink.close)
                     if self._destination.local:
                         copies.append(copy)
@@ -163,8 +161,28 @@ class Delivery:
                     raise
             for copy in copies:
                 with self._minding(copy.draft):
-                    done.append((copy.draft, self._publish(copy)))
+                    is_published = copy.draft.path in published
+                    done.append(
+                        (copy.draft, _copied(copy) if is_published else self._publish(copy))
+                    )
         self._conclude(done)
+
+    def _sort_out(self, batch: list[Draft]) -> tuple[list[tuple[Draft, Result]], list[Draft]]:
+        """The files that need no copy, and those that do."""
+        done, wanted = [], []
+        for draft in batch:
+            with self._minding(draft):
+                if (exact := self._source.exact(draft.path, draft.source)) is None:
+                    raise changed(draft.path)
+                draft.source = exact
+                if self._move:
+                    self._check_finished(draft.path)
+                if result := self._settle_without_copy(draft):
+                    self._meter.count(result.size)
+                    done.append((draft, result))
+                else:
+                    wanted.append(draft)
+        return done, wanted
 
     @contextmanager
     def _minding(self, draft: Draft) -> Iterator[None]:
@@ -246,7 +264,7 @@ class Delivery:
                     self._check_distinct(copy.draft)
                 return Result(path, copy.size, copy.sha256, "identical")
             return self._yield_to(there, copy.draft)
-        return Result(path, copy.size, copy.sha256, "copied", copy.resumed_from)
+        return _copied(copy)
 
     def _conclude(self, done: list[tuple[Draft, Result]]) -> None:
         if verified := [(draft, result) for draft, result in done if result.sha256]:
@@ -280,3 +298,7 @@ class Delivery:
             raise changed(draft.path)
         self._meter.beat()
         self._source.remove(draft.path)
+
+
+def _copied(copy: Copy) -> Result:
+    return Result(copy.draft.path, copy.size, copy.sha256, "copied", copy.resumed_from)

@@ -48,8 +48,22 @@ class Draft:
     journal: Journal
 
 
-class Sink(ABC):
-    """Writes a draft. Nothing shows under its real name until `publish`."""
+class Finished(ABC):
+    """A draft that is written. Nothing shows under its real name until `publish`."""
+
+    def sync(self) -> None:  # noqa: B027
+        """Put the data on disk, where that was left for a batch."""
+
+    @abstractmethod
+    def publish(self, *, replace: bool) -> None:
+        """Raises TakenError if the name is in use and may not be replaced."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go at any stage, keeping what was written. It never raises."""
+
+
+class Sink(Finished):
+    """Writes a draft."""
 
     @abstractmethod
     def write(self, data: bytes) -> None: ...
@@ -57,17 +71,6 @@ class Sink(ABC):
     @abstractmethod
     def finish(self) -> int:
         """Send the rest and set the time. Returns the size that the destination reports."""
-
-    def sync(self) -> None:  # noqa: B027
-        """Put the data on disk, where `finish` left that for a batch."""
-
-    @abstractmethod
-    def publish(self, *, replace: bool) -> None:
-        """Raises TakenError if the name is in use and may not be replaced."""
-
-    @abstractmethod
-    def close(self) -> None:
-        """Let go at any stage, keeping what was written. It never raises."""
 
 
 class Source(ABC):
@@ -109,6 +112,14 @@ class Source(ABC):
     @abstractmethod
     def read(self, path: str, entry: Entry, offset: int = 0) -> Blocks: ...
 
+    def read_together(self, files: dict[str, Entry]) -> dict[str, bytes]:
+        """Small files, each found unchanged after it was read.
+
+        The `together` methods save round trips, where a protocol lets requests overlap. They leave
+        out any file that gives trouble, which then goes the usual way and shows its error there.
+        """
+        return {}
+
     def begin(self) -> None:  # noqa: B027
         """A request starts: what is known of the server may be out of date."""
 
@@ -144,6 +155,7 @@ class Folder(Source):
     """A source that can be changed, and so be a destination too."""
 
     drafts_are_files = True  # which can be read back and listed under their temporary names
+    writes_together = False
 
     @abstractmethod
     def make_folder(self, folder: str) -> None:
@@ -156,6 +168,14 @@ class Folder(Source):
     @abstractmethod
     def remove(self, path: str) -> None:
         """It may be gone already."""
+
+    def write_together(self, files: list[tuple[Draft, bytes]]) -> dict[str, tuple[Finished, Entry]]:
+        """By path: each draft, and its temporary file as the destination reports it."""
+        return {}
+
+    def publish_together(self, drafts: list[Draft], *, replace: bool) -> set[str]:
+        """The paths that now have their real names."""
+        return set()
 
     def held(self, draft: Draft) -> int:
         """How many bytes an earlier attempt left, if writing can go on after them."""

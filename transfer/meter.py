@@ -14,7 +14,7 @@ class Meter:
         self.bytes_done = self.bytes_total = self.files_done = self.files_total = 0
         self.last_beat = self._due = time.monotonic()
         self.stop = threading.Event()
-        self._rate = rate
+        self.rate = rate
         self._lock = threading.Lock()
 
     def beat(self) -> None:
@@ -34,17 +34,17 @@ class Meter:
 
     def paced(self, block: bytes) -> Iterator[bytes]:
         """The block in slices, each when the rate allows."""
-        if not self._rate:
+        if not self.rate:
             self.beat()
             yield block
             return
-        step = max(1, self._rate // SLICES_A_SECOND)
+        step = max(1, self.rate // SLICES_A_SECOND)
         for start in range(0, len(block), step):
             piece = block[start : start + step]
             with self._lock:
                 # A pause earns no more than one slice of credit, so no burst follows it.
                 now = time.monotonic()
-                due = max(self._due, now - 1 / SLICES_A_SECOND) + len(piece) / self._rate
+                due = max(self._due, now - 1 / SLICES_A_SECOND) + len(piece) / self.rate
                 self._due = due
             self.stop.wait(due - now)
             self.beat()

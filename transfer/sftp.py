@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
 from posixpath import dirname, join
 
@@ -11,8 +11,8 @@ import asyncssh
 from asyncssh import SFTPAttrs, SFTPClient, SFTPClientFile, SFTPError, SFTPOpUnsupported
 
 from ..schema.definitions import Endpoint
-from .errors import FileError, FullError, TakenError, TransferError, explain_system_error
-from .folder import BLOCK, NANOSECONDS, UNKNOWN, Blocks, Draft, Entry, Folder, Kind, Sink
+from .errors import FileError, FullError, TakenError, TransferError, changed, explain_system_error
+from .folder import BLOCK, NANOSECONDS, UNKNOWN, Blocks, Draft, Entry, Finished, Folder, Kind, Sink
 from .pool import Pool
 from .ssh import Ssh
 
@@ -30,6 +30,8 @@ CANNOT_SYNC_FOLDER = (*DECLINED, *MISSING, asyncssh.SFTPFileIsADirectory, asyncs
 
 
 class SftpFolder(Folder):
+    writes_together = True
+
     def __init__(self, endpoint: Endpoint, secrets: Callable[[str], bytes], stall: float) -> None:
         super().__init__(endpoint, secrets, stall)
         login = self._secret(endpoint.secret), self._secret(endpoint.passphrase)
@@ -83,6 +85,60 @@ class SftpFolder(Folder):
                 ssh.run(file.close())
         yield whole
 
+    def _together[T](
+        self, verb: str, work: Callable[[SFTPClient, str], Awaitable[T]], paths: Collection[str]
+    ) -> dict[str, T]:
+        async def attempt(sftp: SFTPClient, path: str) -> None:
+            try:
+                done[path] = await work(sftp, path)
+            except asyncssh.SFTPConnectionLost, asyncssh.SFTPNoConnection:
+                raise
+            except SFTPError, FileError:
+                pass
+
+        async def attempt_all(sftp: SFTPClient) -> None:
+            async with asyncio.timeout(self._stall) as silence:
+                for each in asyncio.as_completed([attempt(sftp, path) for path in paths]):
+                    await each
+                    silence.reschedule(asyncio.get_running_loop().time() + self._stall)
+
+        done: dict[str, T] = {}
+        with self.trying(verb, ""), self.pool.lend() as ssh:
+            ssh.loop.run_until_complete(attempt_all(ssh.sftp))
+        return done
+
+    def read_together(self, files: dict[str, Entry]) -> dict[str, bytes]:
+        async def read(sftp: SFTPClient, path: str) -> bytes:
+            file = await sftp.open(remote := self.remote(path), "rb", block_size=None)
+            try:
+                data = await _read_range(file, 0, files[path].size)
+            finally:
+                now, _ = await asyncio.gather(_look(sftp, remote), file.close())
+            if not now or now.version != files[path].version:
+                raise changed(path)
+            return data
+
+        return self._together("read", read, files)
+
+    def write_together(self, files: list[tuple[Draft, bytes]]) -> dict[str, tuple[Finished, Entry]]:
+        async def write(sftp: SFTPClient, path: str) -> tuple[Finished, Entry]:
+            draft, data = by_path[path]
+            remote, step = self.remote(draft.temporary), _request_size(sftp.limits.max_write_len)
+            file = await sftp.open(remote, "xb", _permissions(draft), block_size=None)
+            sent = [file.write(data[at : at + step], at) for at in range(0, len(data), step)]
+            return SftpDraft(self, draft), await _finish(sftp, file, sent, remote, draft)
+
+        by_path = {draft.path: (draft, data) for draft, data in files}
+        return self._together("write", write, by_path)
+
+    def publish_together(self, drafts: list[Draft], *, replace: bool) -> set[str]:
+        async def rename(sftp: SFTPClient, path: str) -> None:
+            how = sftp.posix_rename if replace else sftp.rename
+            await how(self.remote(temporary[path]), self.remote(path))
+
+        temporary = {draft.path: draft.temporary for draft in drafts}
+        return set(self._together("write", rename, temporary))
+
     def make_folder(self, folder: str) -> None:
         async def make(sftp: SFTPClient, remote: bytes) -> None:
             if not await sftp.isdir(remote):
@@ -131,10 +187,42 @@ class SftpFolder(Folder):
         return explain_system_error(error)
 
 
-class SftpSink(Sink):
-    def __init__(self, folder: SftpFolder, draft: Draft, offset: int, patience: float) -> None:
-        self._folder, self._draft, self._offset, self._patience = folder, draft, offset, patience
+class SftpDraft(Finished):
+    def __init__(self, folder: SftpFolder, draft: Draft) -> None:
+        self._folder, self._draft = folder, draft
         self._remote = folder.remote(draft.temporary)
+
+    def publish(self, *, replace: bool) -> None:
+        target = self._folder.remote(self._draft.path)
+
+        async def rename(sftp: SFTPClient) -> None:
+            if replace:
+                with suppress(SFTPOpUnsupported):
+                    return await sftp.posix_rename(self._remote, target)
+                if await _look(sftp, target):
+                    # The old file goes only once the new one has its name.
+                    await _remove(sftp, aside := self._remote + b".old")
+                    await sftp.rename(target, aside)
+                    try:
+                        await sftp.rename(self._remote, target)
+                    except SFTPError:
+                        await sftp.rename(aside, target)
+                        raise
+                    return await sftp.remove(aside)
+            try:
+                return await sftp.rename(self._remote, target)  # which never replaces
+            except SFTPError:
+                if not replace and await _look(sftp, target):
+                    raise TakenError from None
+                raise
+
+        self._folder.call("write", self._draft.path, rename)
+
+
+class SftpSink(SftpDraft, Sink):
+    def __init__(self, folder: SftpFolder, draft: Draft, offset: int, patience: float) -> None:
+        super().__init__(folder, draft)
+        self._offset, self._patience = offset, patience
         self._sent: deque[asyncio.Task[int]] = deque()
         with folder.trying("write", draft.path):
             self._ssh = folder.pool.take()
@@ -150,7 +238,7 @@ class SftpSink(Sink):
         sftp = self._ssh.sftp
         if self._offset:
             return await sftp.open(self._remote, asyncssh.FXF_WRITE, encoding=None, block_size=None)
-        attrs = SFTPAttrs(permissions=self._draft.source.mode & 0o777 | 0o600)
+        attrs = _permissions(self._draft)
         try:
             return await sftp.open(self._remote, "xb", attrs, block_size=None)
         except SFTPError:
@@ -181,57 +269,43 @@ class SftpSink(Sink):
         with self._folder.trying("write", self._draft.path):
             while len(self._sent) > 1:
                 _result(self._ssh, self._sent.popleft())
-            size = self._ssh.run(self._finish(), self._patience)
+            ending = _finish(self._ssh.sftp, self._file, self._sent, self._remote, self._draft)
+            size = self._ssh.run(ending, self._patience).size
         self._holding = False
         self._folder.pool.give(self._ssh, sound=True)
         return size
-
-    async def _finish(self) -> int:
-        # Requests on one handle take effect in the order that they were sent.
-        await asyncio.gather(*self._sent, self._sync(), self._file.close())
-        _, entry = await asyncio.gather(self._keep_time(), _look(self._ssh.sftp, self._remote))
-        return entry.size if entry else 0
-
-    async def _sync(self) -> None:
-        with suppress(SFTPOpUnsupported):
-            await self._file.fsync()
-
-    async def _keep_time(self) -> None:
-        mtime = self._draft.source.kept_mtime_ns
-        if mtime is not None and 0 <= (seconds := mtime // NANOSECONDS) < 2**32:
-            with suppress(*DECLINED):
-                await self._ssh.sftp.setstat(self._remote, SFTPAttrs(atime=seconds, mtime=seconds))
-
-    def publish(self, *, replace: bool) -> None:
-        target = self._folder.remote(self._draft.path)
-
-        async def rename(sftp: SFTPClient) -> None:
-            if replace:
-                with suppress(SFTPOpUnsupported):
-                    return await sftp.posix_rename(self._remote, target)
-                if await _look(sftp, target):
-                    # The old file goes only once the new one has its name.
-                    await _remove(sftp, aside := self._remote + b".old")
-                    await sftp.rename(target, aside)
-                    try:
-                        await sftp.rename(self._remote, target)
-                    except SFTPError:
-                        await sftp.rename(aside, target)
-                        raise
-                    return await sftp.remove(aside)
-            try:
-                return await sftp.rename(self._remote, target)  # which never replaces
-            except SFTPError:
-                if not replace and await _look(sftp, target):
-                    raise TakenError from None
-                raise
-
-        self._folder.call("write", self._draft.path, rename)
 
     def close(self) -> None:
         if self._holding:
             self._holding = False
             self._folder.pool.give(self._ssh, sound=False)
+
+
+def _permissions(draft: Draft) -> SFTPAttrs:
+    return SFTPAttrs(permissions=draft.source.mode & 0o777 | 0o600)
+
+
+async def _finish(
+    sftp: SFTPClient,
+    file: SFTPClientFile,
+    sent: Iterable[Awaitable[int]],
+    remote: bytes,
+    draft: Draft,
+) -> Entry:
+    async def sync() -> None:
+        with suppress(SFTPOpUnsupported):
+            await file.fsync()
+
+    async def keep_time() -> None:
+        mtime = draft.source.kept_mtime_ns
+        if mtime is not None and 0 <= (seconds := mtime // NANOSECONDS) < 2**32:
+            with suppress(*DECLINED):
+                await sftp.setstat(remote, SFTPAttrs(atime=seconds, mtime=seconds))
+
+    # Requests on one handle take effect in the order that they were sent.
+    await asyncio.gather(*sent, sync(), file.close())
+    _, entry = await asyncio.gather(keep_time(), _look(sftp, remote))
+    return entry or Entry("file", 0)
 
 
 def _result[T](ssh: Ssh, task: asyncio.Task[T]) -> T:
