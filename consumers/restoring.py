@@ -55,12 +55,11 @@ def restore(home: Home, path: Path, confirm: Callable[[str], None], by: Details)
     with explaining(), opened_backup(path, home.path) as (copy, files), ExitStack() as undo:
         is_new = not home.identity_file.exists()
         theirs = _identity_in(path, files) if is_new else files.get(_IDENTITY)
-        made_by = msgspec.json.decode(theirs, type=Identity) if theirs else home.identity()
-        identity = made_by if is_new else home.identity()
-        _check_fit(path, copy, made_by, identity)
+        made_by = msgspec.json.decode(theirs, type=Identity) if theirs else None
+        identity = made_by if made_by and is_new else home.identity()
         if is_new:  # its settings say where the store goes
             _add_files(home, files, undo)
-        place = _place(home, identity)
+        place = _place_for(home, path, copy, made_by, identity)
         _check_backup_master(copy, place)
         with target_at(place, home, identity) as target:
             if not is_new or isinstance(place, str):
@@ -72,7 +71,7 @@ def restore(home: Home, path: Path, confirm: Callable[[str], None], by: Details)
                 if isinstance(place, str) and home.master_store.exists():
                     kept = SqliteTarget(home, home.master_store).set_aside().kept_in
                     remove_sqlite(home.master_store)
-                if made_by.workstation == identity.workstation and not is_new:
+                if made_by and made_by.workstation == identity.workstation:
                     secrets = {k: v for k, v in files.items() if k.startswith("secrets/")}
                     _add_files(home, secrets, undo)
                 if is_new:
@@ -90,7 +89,7 @@ def restore_home(home: Home, path: Path) -> None:
         theirs = _identity_in(path, files)
         _add_files(home, files, undo)
         identity = msgspec.json.decode(theirs, type=Identity)
-        if isinstance(url := _place(home, identity), Path):
+        if not identity.master or isinstance(url := _master_store(home, identity), Path):
             raise InvalidError("--keep-store is for a master on PostgreSQL; set its database_url")
         with explaining(), connect(url, writer=False) as connection:
             if not known_revision(connection):
@@ -149,13 +148,24 @@ def _become(home: Home, files: dict[str, bytes]) -> None:
         write_private(path, files[path.name])
 
 
-def _check_fit(path: Path, copy: Connection, made_by: Identity, identity: Identity) -> None:
+def _place_for(
+    home: Home, path: Path, copy: Connection, made_by: Identity | None, identity: Identity
+) -> Place:
+    """A backup from before an upgrade has no identity, and may be of a master's own agent."""
     with copy.begin():
         seal = Reader(copy).memory("seal").seal.get(ONLY)
-    if (seal[0] if seal else made_by.site) != identity.site:
+    if (seal[0] if seal else (made_by or identity).site) != identity.site:
         raise RefusedError(f"{path} is a backup of another site; name a new folder with --home")
-    if bool(seal) != identity.master or not (seal or made_by.workstation == identity.workstation):
+    if seal and identity.master:
+        return _master_store(home, identity)
+    is_own = (
+        made_by.workstation == identity.workstation
+        if made_by
+        else path.resolve().parent == home.path / BACKUPS
+    )
+    if seal or not is_own:
         raise RefusedError(f"{path} is another workstation's backup; restore it in its own home")
+    return home.agent_store
 
 
 def _check_backup_master(store: Connection, place: Place) -> None:
@@ -168,11 +178,9 @@ def _check_backup_master(store: Connection, place: Place) -> None:
         )
 
 
-def _place(home: Home, identity: Identity) -> Place:
+def _master_store(home: Home, identity: Identity) -> Place:
     if home.identity_file.exists():
         return leading_store(home)
-    if not identity.master:
-        return home.agent_store
     from_ticket = identity.backup and identity.backup.database_url
     return load_settings(home).database_url or from_ticket or home.master_store
 

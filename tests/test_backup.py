@@ -17,6 +17,8 @@ from daybreak.host.secrets import read_secret, set_secret
 from daybreak.schema.errors import UnreachableError
 from daybreak.schema.requests import OrderStream
 from daybreak.schema.views import Ordered
+from daybreak.store.backups import keep_backup
+from daybreak.store.database import BACKUPS
 
 
 @pytest.fixture(scope="module")
@@ -164,4 +166,21 @@ def test_a_lost_machine_comes_back_from_its_backup_alone(network):
     # What ran on the lost machine cannot be known, so it waits for an operator.
     known = ["ok", "held", "ok"]
     eventually(lambda: [it.state for it in main.runs(chain.pattern).values()] == known)
+    assert set(main.marks().values()) == {1}
+
+
+def test_an_agent_goes_back_to_the_store_of_before_an_upgrade(network):
+    main, lon1 = network.main, network["lon1"]
+    chain = order(network, "agent")
+    own, foreign = (
+        keep_backup(it.home.agent_store, it.home.path / BACKUPS, "before-upgrade")
+        for it in (main, lon1)
+    )
+    finish(network, chain, "agent")
+    assert "another workstation's" in main.cli("restore", foreign, "--yes", code=1).stderr
+    reconciled = len(main.events("link.reconciled", peer="main"))
+    main.cli("restore", own, "--yes")
+    main.up()
+    main.await_event("link.reconciled", reconciled + 1, peer="main")
+    main.await_state(chain.pattern, "ok")
     assert set(main.marks().values()) == {1}
