@@ -71,10 +71,19 @@ def role_of(home: Home, pid: int) -> str | None:
         process = psutil.Process(pid)
         match process.cmdline():
             case [_, "-P", "-m", module, path, *_] if module in _ROLES:
-                return _ROLES[module] if path == str(home.path.resolve()) else None
-        return "broker" if process.environ().get(BROKER_MARK) == str(home.path.resolve()) else None
+                role = _ROLES[module]
+            case _:
+                role, path = "broker", process.environ().get(BROKER_MARK, "")
+        return role if path == str(home.path.resolve()) and _is_here(pid) else None
     except psutil.Error, OSError:
         return None
+
+
+def _is_here(pid: int) -> bool:
+    """A host sees its containers' processes, whose homes may have the same path as its own."""
+    with suppress(OSError):  # not Linux, or not ours to look at
+        return os.path.samefile("/proc/self/ns/pid", f"/proc/{pid}/ns/pid")
+    return True
 
 
 def find_processes(home: Home) -> dict[psutil.Process, str]:
