@@ -1,11 +1,6 @@
-"""Tells open consoles when to look again, and lets them share the work of looking.
-
-Looking takes time from scheduling. So while events come in a torrent, consoles get only a small
-share of the time. Otherwise each change shows at once.
-"""
+"""Tells open consoles when to look again, and lets them share the work of looking."""
 
 import asyncio
-import math
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,15 +11,12 @@ import msgspec
 from ..host.home import Home
 from ..host.status import local_processes, log_position, read_site_view, site_view_is_live
 from .calling import Caller
+from .console_pacing import Pace
 
 _LOOK_SECONDS = 0.05
 _GAP_SECONDS = 0.25  # between changes that are told
 _BEAT_SECONDS = 1.0
 _PROCESSES_SECONDS = 3.0
-_TORRENT = 100  # events a second
-_SHARE, _SHARE_IN_A_TORRENT = 0.6, 0.08
-_SAVED_SECONDS = 2.0  # the share of so long may be spent at once
-_MOST_OWED_SECONDS = 0.4
 
 
 class News(msgspec.Struct):
@@ -42,13 +34,14 @@ class Live:
         self._listeners = 0
         self._watcher: asyncio.Task[None] | None = None
         self._message, self._told = b"", asyncio.Event()
-        self._credit, self._workers, self._work_began = _SHARE * _SAVED_SECONDS, 0, 0.0
+        self._pace = Pace(time.monotonic(), log_position(home)[0])
+        self._workers, self._work_began = 0, 0.0
         self._site_written, self._site_banners = 0, list[str]()
         self._node_checked, self._node_is_live = -_PROCESSES_SECONDS, True
 
     async def share[T](self, key: Hashable, make: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """The same answer for all who ask between one piece of news and the next."""
-        if time.monotonic() - self._shared_since > 2 * _BEAT_SECONDS:  # nobody listens for news
+        if time.monotonic() - self._shared_since > 2 * _BEAT_SECONDS:  # no news has come
             self._forget()
         if key not in self._shared:
             self._shared[key] = asyncio.create_task(make())
@@ -65,8 +58,7 @@ class Live:
         finally:
             self._workers -= 1
             if not self._workers:
-                spent = time.monotonic() - self._work_began
-                self._credit = max(self._credit - spent, -_MOST_OWED_SECONDS)
+                self._pace.spend(time.monotonic() - self._work_began)
 
     async def news(self) -> AsyncIterator[bytes]:
         self._listeners += 1
@@ -81,16 +73,12 @@ class Live:
             self._listeners -= 1
 
     async def _watch(self) -> None:
-        last, told_at, looked_at = News(-1, False, [], 0), 0.0, time.monotonic()
-        stored, rate = log_position(self._home)[0], 0.0
+        last, told_at = News(-1, False, [], 0), 0.0
+        self._pace = Pace(time.monotonic(), log_position(self._home)[0])
         while self._listeners:
             await asyncio.sleep(_LOOK_SECONDS)
-            now = time.monotonic()
-            before, stored = stored, log_position(self._home)[0]
-            rate = rate * math.exp(looked_at - now) + max(0, stored - before)
-            share = _SHARE_IN_A_TORRENT if rate > _TORRENT else _SHARE
-            self._credit = min(share * _SAVED_SECONDS, self._credit + (now - looked_at) * share)
-            looked_at, look = now, self._credit > 0
+            now, stored = time.monotonic(), log_position(self._home)[0]
+            look = self._pace.allows(now, stored)
             position = stored if look else last.position
             news = News(position, look, self._banners(now), time.time())
             pause = _GAP_SECONDS if position != last.position else _BEAT_SECONDS
@@ -99,7 +87,9 @@ class Live:
                 self._tell(news)
 
     def _tell(self, news: News) -> None:
-        self._forget()
+        if news.look:
+            self._forget()
+            self._pace.begin_round()
         self._message = b"data: %s\n\n" % msgspec.json.encode(news)
         told, self._told = self._told, asyncio.Event()
         told.set()
