@@ -3,13 +3,12 @@ import amqp from "amqplib";
 
 const [customer] = process.argv.slice(2);
 const order = { type: "order", stream: "invoices", vars: { CUSTOMER: customer } };
-const { promise: answered, resolve } = Promise.withResolvers();
 
 const connection = await amqp.connect(process.env.PUBLISHER_URL);
 try {
   const channel = await connection.createConfirmChannel();
   const { queue } = await channel.assertQueue("", { exclusive: true });
-  await channel.consume(queue, resolve, { noAck: true });
+  const answered = new Promise((resolve) => channel.consume(queue, resolve, { noAck: true }));
 
   // With the id, running this again for one customer orders nothing more.
   channel.publish(process.env.PUBLISHER_EXCHANGE, "", Buffer.from(JSON.stringify(order)), {
