@@ -1,8 +1,9 @@
 """Transfers beside rclone, against the tests' servers on loopback.
 
 Both move four files at once and verify alike: by content for local folders and S3, by size for FTP,
-and both ways for SFTP. Only daybreak calls fsync. A mover is long-lived, so its start is not timed,
-but its connections are. The order of the two alternates, and the best round counts.
+and both ways for SFTP. Only daybreak calls fsync, and it takes a SHA-256 of every file besides.
+A mover is long-lived, so its start is not timed, but its connections are. Speed is rclone's time
+divided by daybreak's. With several rounds, their order alternates and the best counts.
 """
 
 import argparse
@@ -14,9 +15,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
+
+import psutil
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
@@ -25,14 +29,16 @@ from carrying import MIB, carrier_between, noise
 
 PARALLEL = 4
 SMALL_FILES, SMALL_BYTES = 2000, 16_384
-CASES = {
-    "local": (None, "auto"),
-    "sftp": (servers.SftpServer, "auto"),
-    "sftp-full": (servers.SftpServer, "full"),
-    "ftp": (servers.FtpServer, "auto"),
-    "s3": (servers.S3Server, "auto"),
-    "https": (servers.WebServer, "auto"),
+CASES = {  # the server, `verify`, and the target for speed
+    "local": (None, "auto", 2),
+    "sftp": (servers.SftpServer, "auto", 1),
+    "sftp-full": (servers.SftpServer, "full", 1),
+    "ftp": (servers.FtpServer, "auto", 1),
+    "s3": (servers.S3Server, "auto", 2),
+    "https": (servers.WebServer, "auto", None),
 }
+# HTTP has no folders, and rclone starts a remote shell for each file that it verifies over SFTP.
+ONLY_LARGE = ("https", "sftp-full")
 
 
 def make_files(folder: Path, large_mib: int) -> dict[str, servers.Place]:
@@ -59,7 +65,7 @@ def rclone_remote(place, server, verify: str) -> tuple[str, dict[str, str]]:
             "CA_CERT": str(server.ca_file),
         }
     if isinstance(server, servers.WebServer):
-        return ":http:", {"HTTP_URL": place.endpoint["url"], "CA_CERT": str(server.ca_file)}
+        return ":http:large", {"HTTP_URL": place.endpoint["url"], "CA_CERT": str(server.ca_file)}
     if isinstance(server, servers.SftpServer):
         return f":sftp:{place.path}", {
             "SFTP_HOST": servers.HOST,
@@ -83,20 +89,25 @@ def rclone_remote(place, server, verify: str) -> tuple[str, dict[str, str]]:
     return str(place.path), {}
 
 
-def timed(work) -> tuple[float, float]:
-    """Seconds, and seconds of the client's processor time."""
+class Timing(NamedTuple):
+    seconds: float
+    cpu: float  # the client's
+    other_cpu: float  # the rest of the machine's, which on a quiet one is the server's
 
-    def used() -> float:
+
+def timed(work) -> Timing:
+    def read_clocks() -> tuple[float, float, float]:
         usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-        return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+        own, machine = sum(it.ru_utime + it.ru_stime for it in usages), psutil.cpu_times()
+        return time.perf_counter(), own, machine.user + machine.system + machine.softirq - own
 
     os.sync()
-    began, before = time.perf_counter(), used()
+    before = read_clocks()
     work()
-    return time.perf_counter() - began, used() - before
+    return Timing(*(max(0, end - start) for start, end in zip(before, read_clocks(), strict=True)))
 
 
-def with_daybreak(source, destination, server, verify: str, scratch: Path) -> tuple[float, float]:
+def with_daybreak(source, destination, server, verify: str, scratch: Path) -> Timing:
     path = "large" if source.endpoint["url"].startswith("https") else "."
     keys = {"parallel": PARALLEL, "verify": verify}
     with carrier_between(source, destination, scratch / "journals", **keys) as carrier:
@@ -105,7 +116,7 @@ def with_daybreak(source, destination, server, verify: str, scratch: Path) -> tu
         return timed(lambda: carrier.carry(path, "benchmark", first=True))
 
 
-def with_rclone(source, destination, server, verify: str, scratch: Path) -> tuple[float, float]:
+def with_rclone(source, destination, server, verify: str, scratch: Path) -> Timing:
     names, settings = [], {"CONFIG": os.devnull}
     for place in (source, destination):
         is_local = place.endpoint["url"].startswith("/")
@@ -121,79 +132,82 @@ def with_rclone(source, destination, server, verify: str, scratch: Path) -> tupl
     return timed(lambda: subprocess.run(command, env=environment, check=True))
 
 
-def empty(place) -> int:
-    """Returns the bytes that it held."""
+def size_of(place) -> int:
     if isinstance(place, servers.Place):
-        size = sum(path.stat().st_size for path in place.path.rglob("*") if path.is_file())
+        return sum(path.stat().st_size for path in place.path.rglob("*") if path.is_file())
+    return sum(each["Size"] for page in _pages(place) for each in page["Contents"])
+
+
+def empty(place) -> None:
+    if isinstance(place, servers.Place):
         shutil.rmtree(place.path)
-        return size
-    size = 0
-    for page in list(place.client.get_paginator("list_objects_v2").paginate(Bucket=place.name)):
-        size += sum(each["Size"] for each in page["Contents"])
+        return
+    for page in _pages(place):
         keys = [{"Key": each["Key"]} for each in page["Contents"]]
         place.client.delete_objects(Bucket=place.name, Delete={"Objects": keys})
-    return size
 
 
-def race(source, new_destination, size: int, rounds: int, *setting) -> dict[str, float]:
-    times = {with_daybreak: [], with_rclone: []}
+def _pages(bucket) -> list[dict]:
+    return list(bucket.client.get_paginator("list_objects_v2").paginate(Bucket=bucket.name))
+
+
+def race(source, new_destination, size: int, rounds: int, *setting):
+    """daybreak's timing and rclone's, and the last destination, which is still full."""
+    times, destination = {with_daybreak: [], with_rclone: []}, None
     for number in range(rounds):
         for tool in reversed(times) if number % 2 else times:
-            destination = new_destination()
-            times[tool].append(tool(source, destination, *setting))
-            assert empty(destination) == size, f"{tool.__name__} left files out"
-    (ours, our_cpu), (theirs, their_cpu) = map(min, times.values())
-    return {"daybreak": ours, "rclone": theirs, "daybreak_cpu": our_cpu, "rclone_cpu": their_cpu}
+            if destination:
+                empty(destination)
+            times[tool].append(tool(source, destination := new_destination(), *setting))
+            assert size_of(destination) == size, f"{tool.__name__} left files out"
+    return tuple(map(min, times.values())), destination
 
 
 def measure(case: str, scratch: Path, files: dict[str, servers.Place], rounds: int):
-    kind, verify = CASES[case]
-    with ExitStack() as stack:
-        server = None
-        if kind is servers.WebServer:
-            server = stack.enter_context(kind(scratch / case, "autoindex on;"))
-        elif kind:
-            server = stack.enter_context(kind(scratch / case))
-
-        def new_local() -> servers.Place:
-            return servers.Place(scratch / "arrived")
-
-        for load, local in files.items():
-            size = sum(path.stat().st_size for path in local.path.rglob("*") if path.is_file())
-            setting = (size, rounds, server, verify, scratch)
-            if server is None:
-                yield f"{case}, {load}", race(local, new_local, *setting)
+    kind, verify, _ = CASES[case]
+    with kind(scratch / case) if kind else nullcontext() as server:
+        for load, source in files.items():
+            if load == "small" and case in ONLY_LARGE:
                 continue
-            remote = server.place()
+            setting = (size_of(source), rounds, server, verify, scratch)
             if case == "https":
-                if load == "large":  # HTTP has no folders of files
-                    os.link(local.path / "large", remote.path / "large")
-                    yield f"{case} down, {load}", race(remote, new_local, *setting)
-                continue
-            yield f"{case} up, {load}", race(local, server.place, *setting)
-            with_daybreak(local, remote, server, verify, scratch)
-            yield f"{case} down, {load}", race(remote, new_local, *setting)
-            empty(remote)
+                local, source = source, server.place()
+                os.link(local.path / "large", source.path / "large")
+            elif server:
+                timings, source = race(source, server.place, *setting)
+                yield f"{case} up, {load}", timings
+            timings, arrived = race(source, lambda: servers.Place(scratch / "arrived"), *setting)
+            yield f"{case}{' down' if server else ''}, {load}", timings
+            empty(arrived)
+            if server:
+                empty(source)
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", choices=list(CASES))
     parser.add_argument("--only", choices=["large", "small"])
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--mib", type=int, default=1024, help="the large file's size")
     options = parser.parse_args(arguments or [])
     version = subprocess.check_output([servers.program("rclone"), "version"], text=True)
     print(f"{version.splitlines()[0]}; {options.mib} MiB, and {SMALL_FILES} files of 16 KiB")
-    print(f"{'':24}{'daybreak':>10}{'rclone':>10}{'speed':>8}{'CPU':>10}{'rclone CPU':>12}")
+    print(f"{'seconds':22}{'daybreak':>9}{'CPU':>6}{'server':>7}", end="")
+    print(f"{'rclone':>9}{'CPU':>6}{'server':>7}{'speed':>8}")
     with tempfile.TemporaryDirectory() as folder:
         files = make_files(Path(folder), options.mib)
         files = {load: each for load, each in files.items() if options.only in (None, load)}
         for case in options.cases or CASES:
-            for name, row in measure(case, Path(folder), files, options.rounds):
-                ours, theirs, our_cpu, their_cpu = row.values()
-                walls = f"{ours:9.2f}s{theirs:9.2f}s{theirs / ours:7.2f}x"
-                print(f"{name:24}{walls}{our_cpu:9.2f}s{their_cpu:11.2f}s", flush=True)
+            target = CASES[case][2]
+            for name, (ours, theirs) in measure(case, Path(folder), files, options.rounds):
+                figures = "".join("{:9.2f}{:6.2f}{:7.2f}".format(*it) for it in (ours, theirs))
+                speed = theirs.seconds / ours.seconds
+                verdict = (
+                    f" (target {target}: {'met' if speed >= target else 'MISSED'})"
+                    if target
+                    else ""
+                )
+                print(f"{name:22}{figures}{speed:7.2f}x{verdict}", flush=True)
 
 
 if __name__ == "__main__":
