@@ -150,6 +150,7 @@ class Offer(Body):
     attempt: int
     path: str
     literal: bool  # the path is a file's name, whatever it holds
+    settled: tuple[int, int] | None = None  # the size and time at which a watch saw the file
 
 
 class Carrying(Body):
