@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from ..schema.errors import InvalidError, UnreachableError
-from ..schema.requests import Apply, ListVersions
-from ..schema.views import Applied, StatusView, VersionView, WorkstationView
+from ..schema.requests import Apply, ListRuns, ListVersions
+from ..schema.views import Applied, RunView, StatusView, VersionView, WorkstationView
 from .client import Client
 from .options import RunMissed, Today, given
 from .terminal import (
@@ -65,6 +65,8 @@ def apply(
     _show_applied(applied)
     if applied.applied:
         tell_outcome(applied)
+        if request.today:
+            _tell_of_failed(client, applied)
         _await_confirmations(client, applied.version)
     else:
         say("\n".join([*_advice(applied), "nothing was changed"]))
@@ -111,6 +113,18 @@ def tell_outcome(applied: Applied) -> None:
         say(f"  daybreak release {shlex.quote(run)}")
     if len(applied.missed) > 10:
         say("  `daybreak runs --state held` lists the rest; `release` takes patterns too")
+
+
+def _tell_of_failed(client: Client, applied: Applied) -> None:
+    """Someone who has corrected a job is about to rerun it, and would get the old one."""
+    changed = {it.what for it in applied.differences if it.kind == "changed"}
+    failed = client.get("runs", ListRuns(state="failed"), list[RunView]) if changed else []
+    for run in [it for it in failed if f"job {it.stream}/{it.job}" in changed][:10]:
+        say(
+            f"{run.id} keeps its old definition, also in a rerun. To run the new one:\n"
+            f"  daybreak order {run.stream}/{run.job} --day {run.day} --again  # with any --var\n"
+            f"  daybreak set-ok {run.id}  # once that is ok"
+        )
 
 
 def has_confirmed(workstation: WorkstationView, version: int) -> bool:

@@ -68,12 +68,13 @@ def rerun(
     downstream: Annotated[
         bool, typer.Option("--downstream", help="And all that follows them.")
     ] = False,
+    failed: Annotated[bool, typer.Option("--failed", help="Only those that failed.")] = False,
 ) -> None:
     """Run ended runs again.
 
     Example: `daybreak rerun nightly/extract --downstream`
     """
-    _steer("rerun", pattern, downstream=downstream)
+    _steer("rerun", pattern, downstream=downstream, failed=failed)
 
 
 def set_ok(pattern: Pattern) -> None:
@@ -85,16 +86,21 @@ def set_ok(pattern: Pattern) -> None:
 
 
 def _steer(
-    verb: Verb, pattern: str, *, priority: int | None = None, downstream: bool = False
+    verb: Verb,
+    pattern: str,
+    *,
+    priority: int | None = None,
+    downstream: bool = False,
+    failed: bool = False,
 ) -> None:
     client = Client()
-    request = Preview(verb=verb, pattern=pattern, downstream=downstream)
+    request = Preview(verb=verb, pattern=pattern, downstream=downstream, failed=failed)
     preview = client.get("preview", request, Previewed)
     if not preview.runs:
         raise RefusedError(
             _reasons(f"{verb} applies to no run that matches:", preview.unfit)
             if preview.unfit
-            else f"no run matches {pattern}; see `daybreak runs`"
+            else f"no {'failed ' * failed}run matches {pattern}; see `daybreak runs`"
         )
     if preview.unfit:
         say(_reasons(f"{verb} leaves out:", preview.unfit))

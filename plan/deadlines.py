@@ -4,17 +4,19 @@ Working back from each deadline gives every run before it a latest end, and so a
 estimated again until one of those passes.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from statistics import median
 
 from ..schema.runs import Run
 from ..schema.views import timestamp
 from . import tracker, words
-from .graph import is_group
+from .graph import Verdict, is_group
 from .plan import Plan
 
 PREDICTED = "predicted"
 _DURATIONS_KEPT = 9
+
+type Estimate = tuple[float, str]  # an end, and the run that decides it
 
 
 class Deadlines:
@@ -110,7 +112,7 @@ class Deadlines:
         run = self._plan.runs.get(name)
         if run is None or self._plan.has_left(run):
             return []
-        return [each.target for each in run.order.after if each.state != "failed"]
+        return [each.target for each in run.order.predecessors if each.state != "failed"]
 
     def _ancestry(self, names: Iterable[str]) -> list[str]:
         """These and all before them, predecessors first."""
@@ -152,23 +154,35 @@ class Deadlines:
             self._alert(late, PREDICTED, message, cause)
         self.reset()  # this deadline may have hidden a looser one
 
-    def _critical_path(self, target: str) -> tuple[float, str]:
+    def _critical_path(self, target: str) -> Estimate:
         """A run's estimated end, and the first unfinished run on the chain that decides it."""
-        ends: dict[str, tuple[float, str]] = {}
+        ends: dict[str, Estimate] = {}
         for name in self._ancestry([target]):
-            before = max((ends[each] for each in self._before(name) if each in ends), default=None)
             run = self._plan.runs.get(name)
             if run is None:
-                if before:
-                    ends[name] = before
+                if members := [ends[each] for each in self._before(name) if each in ends]:
+                    ends[name] = max(members)
             elif self._is_open(run):
                 ends[name] = (self._end_if_ready(run), name)
+                before = max(self._awaited_ends(run, ends), default=None)
                 if before and run.status.state != "running":
                     ends[name] = max(
                         (before[0] + self._usual(run), before[1]), ends[name], key=_end
                     )
         return ends[target]
 
+    def _awaited_ends(self, run: Run, ends: dict[str, Estimate]) -> Iterator[Estimate]:
+        """For each requirement that is not met, its soonest alternative."""
+        graph = self._plan.graph
+        for clause in (*((each,) for each in run.order.after), *run.order.after_any):
+            verdicts = {each: graph.verdict_on(each) for each in clause}
+            left = [each for each in clause if verdicts[each] != Verdict.DEAD]
+            if left and all(
+                verdicts[each] == Verdict.WAIT and each.state != "failed" and each.target in ends
+                for each in left
+            ):
+                yield min(ends[each.target] for each in left)
 
-def _end(estimate: tuple[float, str]) -> float:
+
+def _end(estimate: Estimate) -> float:
     return estimate[0]

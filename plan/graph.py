@@ -154,6 +154,9 @@ class Graph:
                 result = Verdict.WAIT
         return result
 
+    def verdict_on(self, predecessor: Predecessor) -> Verdict:
+        return self._verdicts(predecessor.target)[predecessor.state]
+
     def members(self, target: str) -> Iterable[Run]:
         if run := self.runs.get(target):
             return (run,)

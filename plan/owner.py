@@ -136,7 +136,9 @@ class Owner:
 
     def _window_closed(self, run: Run) -> bool:
         plan, order = self._plan, run.order
-        if run.status.again:
+        status = run.status
+        owed = order.catch_up and order.until is None and (status.retried or not status.attempts)
+        if status.again or owed:  # each day of a stream that catches up gets one start at least
             return False
         if plan.repeats_are_over(order):
             return True

@@ -145,6 +145,19 @@ PAST_AND_COMING = """
 """
 
 
+@pytest.mark.parametrize("repeats", ["cron: 0 22 * * *", "at: '22:00', every: 10m"])
+def test_a_repeating_job_catches_up_with_one_start_for_each_missed_day(repeats):
+    site = Example(
+        f"a: {{run: exit 1 0, retries: 1, {repeats}}}\nb: {{after: a}}", stream="catch_up: true"
+    )
+    site.until("12:00").outage("2027-03-04 12:00")
+    site.until("2027-03-04 13:00")
+    days = [f"2027-03-0{n}" for n in (1, 2, 3, 4)]
+    assert [len(site.starts(f"a@{day}")) for day in days] == [2, 2, 2, 0]
+    assert site.states(*(f"b@{day}" for day in days)) == "ok ok ok waiting"
+    assert site.alerts() == []
+
+
 def test_a_first_apply_holds_what_may_have_run_elsewhere():
     site = Example(PAST_AND_COMING, start="12:00", run_missed=False).until("23:00")
     assert site.applied["missed"] == ["s/past@2027-03-01", "s/next@2027-03-01"]

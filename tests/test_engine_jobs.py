@@ -249,6 +249,29 @@ def test_a_miss_is_predicted_as_soon_as_it_is_certain_and_names_its_cause():
     assert alert["message"].endswith(f"because s/a@{TUESDAY} is held")
 
 
+@pytest.mark.parametrize(
+    ("link", "predicted"),
+    [
+        ("after_any: [held, held-too]", True),
+        ("after_any: [held, fails]", False),
+        ("after: {job: fails, state: ended}", False),
+    ],
+)
+def test_a_prediction_counts_only_the_predecessors_that_are_still_needed(link, predicted):
+    jobs = f"""
+        held: {{run: sleep 7200}}
+        held-too: {{run: sleep 7200}}
+        fails: {{run: sleep 7200}}
+        last: {{run: x, at: "05:50", late: {{end: "06:00"}}, {link}}}
+    """
+    site = Example(jobs).until("12:00")
+    if "ended" in link:
+        site.change(jobs.replace("fails: {run: sleep 7200", "fails: {run: exit 1"))
+    site.steer("hold", f"held@{TUESDAY}", f"held-too@{TUESDAY}")
+    site.until(f"{TUESDAY} 05:55")
+    assert [it["late"] for it in site.events("run.late")] == ["predicted"] * predicted
+
+
 def test_why_follows_a_chain_to_its_root_and_later_tells_what_was_waited_for():
     site = Example(
         """

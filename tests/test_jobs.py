@@ -124,6 +124,11 @@ def living(group):
         ("cat <<E\na\nE", 0, "a\n"),
         ("exec echo replaced", 0, "replaced\n"),
         ("yes | head -1", 0, "y\n"),
+        (
+            ("bash", "-o", "pipefail", "-c", "(echo a; echo b >/dev/stderr; exit 3) 2>&1 | cat"),
+            3,
+            "a\nb\n",
+        ),
         (("printf", "%s|", "a b", "$HOME", "*", ""), 0, "a b|$HOME|*||"),
         ("kill -9 $$", 137, None),
         ("kill 0", 143, None),

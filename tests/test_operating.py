@@ -172,6 +172,7 @@ def test_runs_has_the_promised_fields_and_rerun_goes_downstream(site):
     wanted |= {"reason": None, "workstation": "main", "attempts": 1, "exit_code": 0}
     assert wanted.items() <= run.items()
     assert INSTANT.fullmatch(run["started"]) and INSTANT.fullmatch(run["ended"])
+    assert "no failed run" in site.cli("rerun", "chain/*", "--failed", code=1).stderr
     site.cli("rerun", "chain/a", "--downstream", "--yes")
     site.cli("wait", "chain/*")
     marks = [it.partition("@")[0] for it in (site.folder / "marks").read_text().split()]
@@ -187,6 +188,10 @@ def test_a_failure_alerts_and_blocks_until_set_ok(site):
     site.cli("alerts", "ack", alert["id"])
     assert alert["id"] not in [it["id"] for it in site.json("alerts")]
     assert alert["id"] in [it["id"] for it in site.json("alerts", "--all")]
+    corrected = deepcopy(site.definitions)
+    corrected["streams"]["broken"]["jobs"]["fails"]["run"] = "true"
+    told = site.apply(corrected, "--today", "--yes").stderr
+    assert f"daybreak order broken/fails --day {site.day} --again" in told
     site.cli("set-ok", fails, "--reason", "done by hand")
     site.await_state("broken", "ok")
     assert site.await_event("runs.steered", run=fails, reason="done by hand")["user"]
