@@ -17,7 +17,13 @@ from ..host.home import Home
 from ..host.pulse import label
 from ..host.roster import read_roster
 from ..host.settings import Settings, database_url, load_settings
-from ..host.status import local_processes, process_state, read_site_view, site_view_is_live
+from ..host.status import (
+    local_processes,
+    process_state,
+    read_site_view,
+    read_status,
+    site_view_is_live,
+)
 from ..schema.errors import DaybreakError
 from ..schema.memory import ONLY
 from ..schema.tree import MASTERS_BROKER, Tree
@@ -97,10 +103,10 @@ def _database(home: Home, settings: Settings, tree: Tree | None) -> Iterator[Fin
     if syncs == "off":
         yield problem("a power cut would corrupt the database; set fsync = on in postgresql.conf")
     if revision and tree:
-        yield from _masters(url, tree, settings)
+        yield from _masters(home, url, tree, settings)
 
 
-def _masters(url: str, tree: Tree, settings: Settings) -> Iterator[Finding]:
+def _masters(home: Home, url: str, tree: Tree, settings: Settings) -> Iterator[Finding]:
     with explaining(), closing(Lease(url, "")) as lease:  # under no name, so as not to count itself
         sight, connected = lease.look(), lease.masters()
     if sight.is_held and sight.silent_seconds <= settings.takeover_seconds:
@@ -108,8 +114,12 @@ def _masters(url: str, tree: Tree, settings: Settings) -> Iterator[Finding]:
     else:
         yield problem(f"no master is active; run `daybreak up` on {' or '.join(tree.masters)}")
         return
+    # PostgreSQL keeps the sessions of a machine that has lost its network for a long time.
+    connected -= {
+        it.name for it in read_status(home).workstations if it.link == "down" and it.last_heard
+    }
     for name in tree.masters:
-        if name not in connected:
+        if name not in connected | {sight.holder}:
             yield problem(f"no master stands by on {name}; run `daybreak doctor` there")
         elif name != sight.holder:
             yield ok(f"the master on {name} stands by")

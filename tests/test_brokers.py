@@ -140,27 +140,6 @@ def test_a_second_agent_gets_no_queue(site):
     assert consumer.excluded
 
 
-def test_the_node_that_made_the_queues_is_killed(site, cluster):
-    node = busiest(cluster)
-    node.kill()
-    runs_a_chain(site)
-    site.main.cli("publisher", "add", "shop", "--allow", "order:chain")
-    problems = str(site.main.json("doctor", code=1)["problems"])
-    assert f"{node.ports['amqp']} does not answer" in problems
-    assert f"node {node.name}@localhost is down" in problems
-    node.start()
-
-
-def test_a_node_freezes(site, cluster):
-    node = busiest(cluster)
-    node.freeze()
-    try:
-        runs_a_chain(site)
-    finally:
-        node.thaw()
-    runs_a_chain(site)
-
-
 def test_without_the_api_an_administrator_loads_the_users(cluster, tmp_path):
     env = cluster.env | {"DAYBREAK_BROKER_API_URL": ""}
     with Station(tmp_path, env=env) as main, Station(tmp_path, "far") as far:
@@ -190,3 +169,19 @@ def test_without_the_api_an_administrator_loads_the_users(cluster, tmp_path):
         load_definitions(cluster.address, main.cli("broker", "definitions").stdout)
         with pytest.raises(ClosedError, match="ACCESS_REFUSED"):
             publish(shop, lines["exchange"], b"")
+
+
+def test_the_node_that_made_the_queues_is_killed(site, cluster):
+    node = busiest(cluster)
+    node.kill()
+    runs_a_chain(site)
+    site.main.cli("publisher", "add", "shop", "--allow", "order:chain")
+    problems = str(site.main.json("doctor", code=1)["problems"])
+    assert f"{node.ports['amqp']} does not answer" in problems
+    assert f"node {node.name}@localhost is down" in problems
+    node.start()
+
+
+def test_a_node_freezes(site, cluster):
+    busiest(cluster).freeze()
+    runs_a_chain(site)

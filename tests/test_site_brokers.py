@@ -13,7 +13,7 @@ from daybreak.broker import management
 from daybreak.broker.address import BrokerAddress, broker_address
 from daybreak.broker.amqp import ClosedError
 from daybreak.broker.shovels import shovel_names, shovels
-from daybreak.broker.topology import Names
+from daybreak.broker.topology import LANES, Names
 from daybreak.consumers.site_memory import read_site_memory
 from daybreak.schema.errors import InvalidError
 from daybreak.schema.memory import ONLY
@@ -154,17 +154,17 @@ def test_the_shovels_check_the_certificate_and_may_do_nothing_else(site, monkeyp
         at_broker(bridge, lambda it: it.call(it.raw.basic_get, site.names.queue("osa1", "link")))
 
 
-@pytest.mark.parametrize("cut", ["reset", "black_hole"])
-def test_cut_off_the_site_goes_on_and_then_catches_up(site, cut):
+def test_cut_off_the_site_goes_on_and_then_catches_up(site):
     main, runs = site.main, site.start_trip()
-    together(lambda cable: getattr(cable, cut)(), site.cables.values())
+    together(Cable.black_hole, site.cables.values())
     site.finish_at_the_site(runs)
     site.await_links("down", "tok1", "osa1")
-    main.cli("publisher", "add", cut, "--allow", "order:daily")  # the rest of the site is not held
+    main.cli(
+        "publisher", "add", "shop", "--allow", "order:daily"
+    )  # the rest of the site is not held
     assert main.runs(runs["across"])[runs["across"]].state == "waiting"
-    if cut == "reset":
-        assert site.depth(site.broker.address, "up", "links") > 0
-        assert site.depth(site.broker.address, "up", "calls") > 0
+    together(Cable.reset, site.cables.values())  # what the Shovels had in hand is lost
+    eventually(lambda: all(site.depth(site.broker.address, "up", lane) for lane in LANES))
     site.mend()
     for run in runs.values():
         main.await_state(run, "ok")
