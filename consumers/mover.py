@@ -129,6 +129,7 @@ class Mover:
                 must_stop,
                 first=offer.attempt == 1,
                 literal=offer.literal,
+                settled=offer.settled,
             )
         except CancelledError:
             end.note, end.passing = "its mover was stopped", "mover"

@@ -136,7 +136,9 @@ class Offering:
             is_open = not (run.custody.mover or run.order.id in self._sweeping)
             if transfer and is_open and now > active.offered + _OFFER_AGAIN_SECONDS:
                 literal = transfers.is_watched(run.order)
-                offer = Offer(run.order.id, run.status.attempts, transfer.path, literal)
+                seen = literal and self._plan.memory.watched.get(f"{active.action} {transfer.path}")
+                settled = (seen.size, seen.mtime) if seen else None
+                offer = Offer(run.order.id, run.status.attempts, transfer.path, literal, settled)
                 if post.tell(post.workstation, offers_box(active.action), offer):
                     active.offered = now
         renew = now >= self._next_leases

@@ -32,8 +32,6 @@ def test_the_model_case(site):
 
     lane.await_copying("c")
     assert lane.agents() == {"model.agent-1", "model.agent-2"}
-    table = site.main.cli("transfers", "model").stdout
-    assert re.search(r" c +active +50 +agent-2 +\d+% of 4.0 MiB +[\d.]+ .iB/s, .+ left", table)
 
     views = lane.await_done(5)
     assert [it.mover for it in views[:4]] == ["main", "agent-1", "agent-2", "main"]
@@ -43,6 +41,15 @@ def test_the_model_case(site):
     assert lane.destination.files() == files
     assert views[0].sha256 == hashlib.sha256(files["a"]).hexdigest()
     eventually(lambda: not lane.agents())
+
+
+def test_the_table_shows_an_active_request_with_its_mover_rate_and_time_left(site):
+    lane = site.lane("shown", rate="16KiB/s")
+    (request,) = lane.request(*lane.put(4 * MIB, "a"))
+    lane.await_view("a", lambda it: it.rate)
+    table = site.main.cli("transfers", "shown").stdout
+    assert re.search(r" a +active +50 +main +\d+% of 4.0 MiB +[\d.]+ .iB/s, .+ left", table)
+    lane.steer("cancel", request)
 
 
 def test_one_request_launches_no_agent_and_its_log_lists_each_checksum(site):
@@ -227,6 +234,22 @@ def test_a_watch_requests_each_settled_file_once_for_each_size_and_time(site):
     assert sorted(paths) == sorted([*files, "old.csv"])
     assert lane.destination.files() == files
     del site.definitions["actions"]["drop"]
+
+
+def test_a_watched_file_that_is_rewritten_before_its_turn_is_not_moved_half_written(site):
+    lane = site.lane("again", watch="*", settle="0s", mode="move", apply=False)
+    lane.put(10, "a")
+    lane.destination.write("a", b"in the way")
+    site.apply()
+    first = lane.await_state("a", "failed")
+    site.definitions["actions"]["again"] |= {"settle": "1h"}
+    site.apply()
+    (lane.destination.path / "a").unlink()
+    lane.source.write("a", b"half")
+    lane.steer("rerun", first.id)
+    lane.await_view("a", lambda it: "changed while its request waited" in (it.error or ""))
+    assert (lane.source.files(), lane.destination.files()) == ({"a": b"half"}, {})
+    del site.definitions["actions"]["again"]
 
 
 @pytest.mark.parametrize("agents", ["separate", "shared"])

@@ -351,6 +351,17 @@ def test_a_key_is_never_sent_as_a_password(secret, words, place, between):
     assert error.permanent and words in str(error)
 
 
+@pytest.mark.parametrize("protocol", ["local", "sftp", "ftp", "quirky", "s3", "https"])
+def test_a_watched_file_goes_only_as_it_was_when_it_settled(protocol, place, between):
+    source, destination = filled(place(protocol), {"a": b"a", "b": b"b"}), place("local")
+    carrier = between(source, destination)
+    seen = carrier.scan("a" if protocol == "https" else "*").files["a"]
+    carrier.carry("a", "same", settled=seen)
+    source.write("a", b"half")
+    assert "changed while" in str(failure(carrier, "a", settled=seen))
+    assert destination.files() == {"a": b"a"}
+
+
 @pytest.mark.parametrize("protocol", ["sftp", "ftp"])
 def test_a_server_that_is_away_is_named_as_the_cause(protocol, place, between, tmp_path):
     url = f"{protocol}://127.0.0.1:{free_port()}/in"

@@ -15,7 +15,7 @@ from ..schema.errors import DaybreakError
 from ..schema.locations import Location, locate, parse_path
 from .delivery import Delivery, Result, read_receipts
 from .errors import CancelledError, FileError, TransferError, explain_system_error
-from .folder import Folder, Source
+from .folder import Entry, Folder, Source
 from .journal import Journal, remove_old_journals
 from .matching import Search
 from .meter import Meter
@@ -64,12 +64,14 @@ class Carrier:
         *,
         first: bool = False,
         literal: bool = False,
+        settled: tuple[int, int] | None = None,
     ) -> list[Result]:
         """Attempt the request whose id is `token`. It may be attempted again after any failure.
 
         `on_progress` gets bytes done, bytes in all, files done and files in all. `first` promises
         that there was no earlier attempt, which saves looking for its leftovers. With `literal`,
-        the path is no glob.
+        the path is no glob. `settled` is how a watch saw the file, which must be so still: if it
+        changed while its request waited, it may be half written.
         """
         meter, journal = Meter(self.action.rate), Journal(self._journals, token)
 
@@ -81,6 +83,13 @@ class Carrier:
             # Once `a[1]` has been moved away, it must not turn into a glob that matches `a1`.
             named = any(f"{each}/".startswith(f"{wanted}/") for each in delivery.receipts)
             files = search.files(wanted, literal=literal or named)
+            if settled and (listed := files.get(wanted)):
+                if not (exact := source.exact(wanted, listed)) or _sighting(exact) != settled:
+                    raise FileError(
+                        f"{wanted!r} changed while its request waited; "
+                        "the watch requests it again once it has settled"
+                    )
+                files[wanted] = exact
             results = delivery.run(files, search.troubles, resume=not first)
             if all(result.outcome == "ignored" for result in results):
                 _check_exists(source)
@@ -132,7 +141,7 @@ class Carrier:
             for path, entry in found.items():
                 meter.beat()
                 if entry.kind == "file" and (exact := source.exact(path, entry)):
-                    seen = Sighting(exact.size, exact.mtime_ns or 0)
+                    seen = _sighting(exact)
                     is_open = finished.get(path) != seen and source.is_being_written(path)
                     (survey.unfinished if is_open else survey.files)[path] = seen
             survey.troubles.extend(self._printable(each) for each in sorted(search.troubles))
@@ -250,6 +259,10 @@ def fetch_host_key(url: str, timeout: float = 20) -> str:
     if location.scheme != "sftp":
         raise TransferError("only an sftp:// server has a host key", permanent=True)
     return offered_key(location, timeout)
+
+
+def _sighting(entry: Entry) -> Sighting:
+    return Sighting(entry.size, entry.mtime_ns or 0)
 
 
 def _resolved(endpoint: Endpoint) -> Location:

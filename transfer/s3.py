@@ -13,6 +13,7 @@ from botocore.config import Config  # type: ignore[import-untyped]
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError  # type: ignore[import-untyped]
 
 from ..schema.definitions import Endpoint
+from .copying import SMALL_BYTES
 from .errors import DamagedError, FileError, FullError, TransferError, changed
 from .folder import BLOCK, NANOSECONDS, Blocks, Draft, Entry, Folder, Sink
 from .journal import Journal
@@ -173,7 +174,7 @@ def _connect(endpoint: Endpoint, secret: str, stall: float) -> Any:
             "addressing_style": "path" if endpoint.server else "auto",
         },
     )
-    return boto3.Session().client(
+    client = boto3.Session().client(
         "s3",
         endpoint_url=endpoint.server,
         region_name=endpoint.region or DEFAULT_REGION,
@@ -183,6 +184,14 @@ def _connect(endpoint: Endpoint, secret: str, stall: float) -> Any:
         verify=endpoint.ca_file,
         config=config,
     )
+    client.meta.events.register("before-send.s3.PutObject", _send_small_at_once)
+    return client
+
+
+def _send_small_at_once(request: Any, **_: object) -> None:
+    """botocore asks leave to send each body, which costs a small file a second round trip."""
+    if int(request.headers.get("Content-Length", BLOCK)) <= SMALL_BYTES:
+        request.headers.pop("Expect", None)
 
 
 def _entry(size: int, facts: dict[str, Any]) -> Entry:
