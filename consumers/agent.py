@@ -5,6 +5,7 @@ import os
 import time
 from functools import partial
 
+from ..broker.address import broker_address
 from ..broker.post import Post
 from ..broker.sealing import SealError
 from ..host.home import Home
@@ -42,6 +43,7 @@ from .watching import Watching
 _HEARTBEAT_SECONDS = 5
 # By then the broker has dropped a connection of this agent's own that a cut left half open.
 _SHADOWED_SECONDS = 3 * _HEARTBEAT_SECONDS + 1
+_SHADOWED_IN_A_CLUSTER = 80  # by default it takes up to 75 s to give up on a frozen node
 _OWN_BROKER_SECONDS = 15.0  # it is starting along with this agent
 _PROCESSES_SECONDS = 3.5
 _MARKER_DAYS = 7
@@ -72,6 +74,8 @@ class Agent(Loop[AgentNode]):
         consumers = [self._lock, self.consumer("link"), self._commands]
         post.connect("agent", consumers, heartbeat=_HEARTBEAT_SECONDS)
         self._shadowed_since: float | None = None
+        is_cluster = "," in broker_address(home).url.rpartition("@")[2]
+        self._patience = _SHADOWED_IN_A_CLUSTER if is_cluster else _SHADOWED_SECONDS
         self._processes: tuple[float, list[ProcessView]] = (0.0, [])
         self._purged_on = ""
         # This home's master may be standing by, so it cannot speak for the home.
@@ -138,12 +142,12 @@ class Agent(Loop[AgentNode]):
             self._shadowed_since = None
         elif self._shadowed_since is None:
             self._shadowed_since = node.monotonic
-        elif (seconds := node.monotonic - self._shadowed_since) > _SHADOWED_SECONDS + 1:
+        elif (seconds := node.monotonic - self._shadowed_since) > self._patience + 1:
             raise RefusedError(
                 f"another agent is running as {post.workstation}; stop that one first, "
                 "or enroll this machine under a name of its own"
             )
-        elif seconds > _SHADOWED_SECONDS - 1:
+        elif seconds > self._patience - 1:
             post.tell(MASTER, "calls", Shadowed())
 
     def _has_room(self) -> bool:

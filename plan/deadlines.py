@@ -146,7 +146,7 @@ class Deadlines:
             end, cause = self._critical_path(target)
             if end <= (late.order.late_end or 0):
                 return
-            zone, over = plan.clock.zone, end - (late.order.late_end or 0)
+            zone, over = plan.clock.zone, max(1, round(end - (late.order.late_end or 0)))
             message = (
                 f"is predicted to end at {timestamp(end, zone)}, {words.duration(over)} late, "
                 f"because {cause} is {plan.runs[cause].status.state}"

@@ -164,6 +164,7 @@ class Explainer:
                     f"is running on {order.workstation}{self._when(' since ', status.started)}"
                 )
             case "held":
+                note = note.replace(": ", " ", 1) if note.startswith(": by ") else note
                 yield _Reason(f"is held{note}", f"daybreak release {order.id}", True)
             case "failed" | "skipped" if status.reason == "branch":
                 yield _Reason(words.failure(status.reason, status))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from .checks import into_day
-from .definitions import Definitions, Job, Late, TimeOfDay
+from .definitions import DayRule, Definitions, Job, Late, TimeOfDay
 from .scalars import show_time
 
 MOST_ADVICE = 20
@@ -13,16 +13,30 @@ _ERASES_OUTPUT = re.compile(r"(?:(?<!>)> *|\btee +)(/dev/(?:stdout|stderr|fd/[12
 
 
 def advise_on_jobs(definitions: Definitions) -> list[str]:
+    return list(islice(_on_streams(definitions), MOST_ADVICE))
+
+
+def _on_streams(definitions: Definitions) -> Iterator[str]:
     site = definitions.site
-    found = (
-        f"job {stream_name}/{name}: {advice}"
-        for stream_name, stream in definitions.streams.items()
-        for name, job in stream.jobs.items()
-        for advice in _on_job(
-            job, site.new_day if stream.timezone in (None, site.timezone) else None
+    for stream_name, stream in definitions.streams.items():
+        new_day = site.new_day if stream.timezone in (None, site.timezone) else None
+        calendar = next((rule.calendar for rule in stream.schedule if rule.calendar), None)
+        for advice in _other_workdays(stream.except_, calendar):
+            yield f"stream {stream_name}: {advice}"
+        for name, job in stream.jobs.items():
+            rules = job.schedule + job.except_
+            for advice in (*_other_workdays(rules, calendar), *_on_job(job, new_day)):
+                yield f"job {stream_name}/{name}: {advice}"
+
+
+def _other_workdays(rules: tuple[DayRule, ...], calendar: str | None) -> Iterator[str]:
+    """A month end on a holiday would fall between the stream's days and the rule's."""
+    counting = (it for it in rules if it.shift or (it.workdays and it.workdays != "all"))
+    if calendar and any(it.calendar is None for it in counting):
+        yield (
+            "a rule counts Monday to Friday, and may pick a day on which the stream does not run; "
+            f"add `calendar: {calendar}` to it"
         )
-    )
-    return list(islice(found, MOST_ADVICE))
 
 
 def _on_job(job: Job, new_day: TimeOfDay | None) -> Iterator[str]:

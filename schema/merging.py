@@ -70,36 +70,6 @@ def apply_defaults(root: Node, parser: Parser) -> None:
         streams[name] = stream.holding(stream.entries | {"jobs": jobs.holding(merged)})
 
 
-def share_calendars(root: Node) -> None:
-    """Rules that narrow a stream count in its calendar, or a month end could fall between."""
-    streams = root.under("streams")
-    for name, stream in streams.items():
-        rules = stream.at("schedule").items if stream.has("schedule") else ()
-        named = {it.at("calendar").text: it.at("calendar") for it in rules if it.has("calendar")}
-        if len(named) == 1 and stream.under("jobs"):
-            (calendar,), jobs = named.values(), stream.at("jobs")
-            own = {
-                k: _counting_in(calendar, it, "schedule", "except")
-                for k, it in jobs.entries.items()
-            }
-            entries = _counting_in(calendar, stream, "except").entries
-            streams[name] = stream.holding(entries | {"jobs": jobs.holding(own)})
-
-
-def _counting_in(calendar: Node, owner: Node, *keys: str) -> Node:
-    def given(rule: Node) -> Node:
-        # `workdays: all` in the stream's own calendar would narrow nothing, or leave nothing.
-        counts = rule.has("shift") or (rule.has("workdays") and rule.at("workdays").text != "all")
-        return rule.holding({"calendar": calendar} | rule.entries) if counts else rule
-
-    changed = {
-        key: node.holding(list(map(given, node.items)))
-        for key in keys
-        if (node := owner.entries.get(key)) and node.items and not node.text
-    }
-    return owner.holding(owner.entries | changed) if changed else owner
-
-
 def _inherit(job: Node, defaults: dict[str, Node]) -> Node:
     if not job.mapping:
         return job

@@ -13,7 +13,7 @@ from .cycles import check_cycles
 from .definitions import Definitions
 from .errors import InvalidError
 from .language import record_of
-from .merging import apply_defaults, merge_documents, share_calendars, supply_tree
+from .merging import apply_defaults, merge_documents, supply_tree
 from .nodes import Parser, unreadable
 from .problems import DefinitionsError, Problem
 from .scope import Scope
@@ -90,7 +90,6 @@ def _read(files: dict[str, str]) -> Definitions:
     root = merge_documents(documents, scope)
     supply_tree(root)
     apply_defaults(root, parser)
-    share_calendars(root)
     scope.learn_names(root)
     definitions: Definitions = record_of(Definitions).read(root, scope)
     if scope.complete:

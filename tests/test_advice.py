@@ -48,3 +48,25 @@ def test_a_manager_without_a_backup_above_a_critical_workstation():
     _, lone = tree("man2")
     assert lone.startswith("manager lon1 has no backup")
     assert lone.endswith("(man2); give domain emea a `backup`")
+
+
+@pytest.mark.parametrize(
+    ("rule", "advised"),
+    [
+        ("{workdays: -1}", 2),
+        ("{days: 1, shift: next}", 2),
+        ("{workdays: -1, calendar: nyse}", 0),
+        ("{workdays: all}", 0),
+    ],
+)
+def test_a_rule_that_lacks_its_streams_calendar(rule, advised):
+    text = f"""
+calendars: {{nyse: {{holidays: NYSE}}}}
+streams:
+  s:
+    schedule: {{workdays: all, calendar: nyse}}
+    except: {rule}
+    jobs: {{a: {{schedule: {rule}}}}}
+"""
+    advice = advise(read_definitions({"site.yaml": text}))
+    assert ["add `calendar: nyse`" in each for each in advice] == [True] * advised

@@ -310,29 +310,3 @@ def test_a_simple_file_loads_no_heavy_library():
         "print({'holidays', 'dateutil', 're2'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
-
-
-@pytest.mark.parametrize(
-    ("rule", "calendar"),
-    [
-        ("{workdays: -1}", "nyse"),
-        ("[{days: 1, shift: next}]", "nyse"),
-        ("{workdays: -1, calendar: other}", "other"),
-        ("{workdays: -1, calendar: null}", None),
-        ("{workdays: all}", None),
-    ],
-)
-def test_rules_that_narrow_a_stream_count_in_its_calendar(rule, calendar):
-    text = f"""
-calendars: {{nyse: {{holidays: NYSE}}, other: }}
-streams:
-  s:
-    schedule: {{workdays: all, calendar: nyse}}
-    except: &rule {rule}
-    jobs: {{a: {{schedule: *rule, except: *rule}}}}
-  plain: {{schedule: daily, jobs: {{a: {{schedule: {{workdays: -1}}}}}}}}
-"""
-    stream, plain = read_definitions({"site.yaml": text}).streams.values()
-    rules = (*stream.except_, *stream.jobs["a"].schedule, *stream.jobs["a"].except_)
-    assert [each.calendar for each in rules] == [calendar] * 3
-    assert plain.jobs["a"].schedule[0].calendar is None
