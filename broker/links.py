@@ -269,10 +269,12 @@ class Links:
         return out
 
     def _parts_due(self, link: Link, now: float) -> Iterator[Outgoing]:
-        if link.open and 0 < link.resend_from <= link.sent:
+        # A later heartbeat of the same turn may have trimmed the first of them.
+        first = max(link.resend_from, link.state.trimmed + 1)
+        if link.open and link.resend_from and first <= link.sent:
             # Straight to the peer: the mailman may be why they went missing.
-            parts = self._read_outbox(link.peer, link.resend_from)
-            yield from self._wrap(link, parts, link.resend_from, by_mailman=False)
+            parts = self._read_outbox(link.peer, first)
+            yield from self._wrap(link, parts, first, by_mailman=False)
         link.resend_from = 0
         if now >= link.publish_at or not link.open:
             parts, link.unpublished, link.publish_at = link.unpublished, [], float("inf")
