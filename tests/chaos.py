@@ -165,9 +165,11 @@ class Chaos:
         now, events = time.monotonic(), self._site.main.events()
         counts = Counter(it["event"] for it in events)
         restarts = (it["message"] for it in events if it["event"] == "process.restarted")
-        ledger = self._work.ledger
+        ledger, last_wave = self._work.ledger, ["+", f"go-{self._options.faults - 1}"]
+        lines = ledger.lines()
         return {
-            "jobs that ran": sum(it[0] == "-" and it[1][:3] != "go-" for it in ledger.lines()),
+            "jobs that ran": _jobs_ended(lines),
+            "of them, before the last fault": _jobs_ended(lines[: lines.index(last_wave)]),
             "files delivered": sum(path.exists() for path in ledger.copies),
             "faults": self._inflicted.total(),
             "by kind": dict(sorted(self._inflicted.items())),
@@ -181,6 +183,10 @@ class Chaos:
             "seconds in all": round(now - self._began),
             "seconds after the last repair": round(now - mended),
         }
+
+
+def _jobs_ended(lines):
+    return sum(sign == "-" and not name.startswith("go-") for sign, name in lines)
 
 
 def parse(arguments=None):
