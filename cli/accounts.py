@@ -19,6 +19,7 @@ from ..schema.views import (
     UserView,
 )
 from .client import Client
+from .confidential import keep_output_private
 from .site import change
 from .terminal import answer, answer_table, moment, say, some
 
@@ -62,7 +63,21 @@ def set_user(name: Name, role: Roles = None, password: Password = False) -> None
 
     Example: `daybreak user set night --role viewer`
     """
+    if not (role or password):
+        raise InvalidError("give --role or --password")
     change("users", r.SetUser(name=name, verb="set", roles=_roles(role), password=_ask(password)))
+
+
+@user.command("password")
+def change_password() -> None:
+    """Change the password of the user whose DAYBREAK_TOKEN this is.
+
+    It asks for the current one and the new one, or reads them as two lines from stdin.
+
+    Example: `daybreak user password`
+    """
+    current = _read_password("Current password: ")
+    change("password", r.ChangePassword(password=current, new_password=_ask(True) or ""))
 
 
 @user.command("remove")
@@ -97,6 +112,7 @@ def token(
     Example: `daybreak user token night --days 90 --reason 'the release pipeline'`
     """
     made = Client().post("tokens", r.MakeToken(user=name, days=days), NewToken)
+    keep_output_private()
     answer(made, [made.token])
     say(f"it is shown only now; to end it: daybreak user revoke {made.id}")
 
@@ -131,12 +147,14 @@ def _checked(given: list[str], kind: object, option: str, example: str) -> list[
 def _ask(wanted: bool) -> str | None:
     if not wanted:
         return None
-    if not sys.stdin.isatty():
-        return sys.stdin.readline().rstrip("\r\n")
-    password = getpass.getpass("Password: ")
-    if password != getpass.getpass("Again: "):
+    password = _read_password("New password: ")
+    if sys.stdin.isatty() and password != _read_password("Again: "):
         raise InvalidError("the two passwords differ; nothing was changed")
     return password
+
+
+def _read_password(prompt: str) -> str:
+    return getpass.getpass(prompt) if sys.stdin.isatty() else sys.stdin.readline().rstrip("\r\n")
 
 
 publisher = typer.Typer(
@@ -160,6 +178,7 @@ def add_publisher(name: Name, allow: Allow) -> None:
         f"exchange {made.exchange}",
         f"token {made.token}",
     ]
+    keep_output_private()
     answer(made, lines + (made.ca or "").splitlines())
     say("these are shown only now; the token is for POST /api/messages")
     if made.needs_loading:

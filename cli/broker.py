@@ -14,6 +14,7 @@ from ..schema.memory import ONLY
 from ..schema.problems import suggest
 from ..schema.tree import MASTERS_BROKER
 from ..schema.urls import Url, is_url
+from .confidential import keep_output_private
 from .options import current_home
 from .terminal import answer, say, show_json
 
@@ -46,6 +47,7 @@ def definitions(
     if domain is not None and domain not in tree.domains:
         raise InvalidError(f"there is no domain {domain!r:.100}; {suggest(domain, tree.domains)}")
     which = tree.broker_of(domain) if domain else MASTERS_BROKER
+    keep_output_private()
     show_json(export(home, Names(home.identity().site), memory, which))
     say("keep this private, and load it with `rabbitmqctl import_definitions FILE`")
 

@@ -19,6 +19,8 @@ def doctor() -> None:
     from ..consumers.doctor import examine
     from ..host.findings import advice, problem
 
+    if remote_url():
+        say("DAYBREAK_URL is set, so only the tree is checked; unset it to check this workstation")
     found = [] if remote_url() else examine(current_home())
     try:
         found += map(advice, Client().get("advice", None, list[str], within=ADVICE_SECONDS))

@@ -57,11 +57,10 @@ def list_events(store: Reader, facts: StoredFacts, request: r.ListEvents) -> Eve
     pattern = Pattern.parse(request.run) if request.run else None
 
     def is_wanted(event: Event) -> bool:
-        run = event.details.get("run")
         return (
             facts.access.may("viewer", stream_of(event))
             and request.user in (None, event.details.get("user"))
-            and (not pattern or (isinstance(run, str) and pattern.matches(RunId.parse(run))))
+            and (not pattern or _is_about(event, pattern))
         )
 
     found, stopped_at = [], None
@@ -74,6 +73,15 @@ def list_events(store: Reader, facts: StoredFacts, request: r.ListEvents) -> Eve
     if request.after is None:
         return EventPage(found[::-1], last, stopped_at or (lowest + 1 if lowest else None))
     return EventPage(found, stopped_at or highest)
+
+
+def _is_about(event: Event, pattern: Pattern) -> bool:
+    details = event.details
+    if event.event == "stream.ordered":  # it names no job
+        is_stream = fnmatch.fnmatchcase(str(details["stream"]), pattern.stream)
+        return is_stream and pattern.day in (None, details["day"])
+    ids = str(details.get("run") or details.get("ids") or "").split()
+    return any(pattern.matches(RunId.parse(run)) for run in ids)
 
 
 def rejected(store: Reader, facts: StoredFacts, request: r.ListRejected) -> list[RejectedView]:

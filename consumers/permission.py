@@ -4,6 +4,7 @@ from ..schema import console as c
 from ..schema import requests as r
 from ..schema.access import EVERY, Access
 from ..schema.envelopes import AnyRequest
+from ..schema.errors import ForbiddenError
 from ..schema.events import Event
 from ..schema.runs import REQUESTS, RunId
 from ..schema.views import Difference
@@ -41,6 +42,11 @@ def check(access: Access, request: AnyRequest, store: Reader) -> None:
         case r.Acknowledge() if request.alerts and not request.all:
             for event in store.events_numbered(request.alerts):
                 access.require("operator", stream_of(event))
+        case r.Acknowledge(all=True) if access.patterns("operator") and not access.may("operator"):
+            raise ForbiddenError(
+                "only an operator of all streams acknowledges all; "
+                "name the ids that `daybreak alerts` lists"
+            )
         case r.Publish():
             pass  # the master reads it, and knows what it asks
         case r.Acknowledge() | r.SetCondition() | r.StartNewDay() | r.ConfirmClock():

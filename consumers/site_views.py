@@ -25,6 +25,8 @@ from .accounts import TOKEN_ID_LENGTH
 from .facts import StoredFacts
 from .permission import stream_of
 
+_MOST_ALERTS_READ = 20_000
+
 
 def versions(store: Reader, facts: StoredFacts) -> list[VersionView]:
     return [VersionView(number, facts.time(at), *rest) for number, at, *rest in store.versions()]  # type: ignore[arg-type]
@@ -42,6 +44,10 @@ def conditions(facts: StoredFacts, request: r.ListConditions) -> list[ConditionV
 
 
 def alerts(store: Reader, facts: StoredFacts, request: r.ListAlerts) -> list[AlertView]:
+    # Alerts of other streams must not use up the limit, and hide those that the caller may see.
+    limit = request.limit if facts.access.may("viewer") else max(request.limit, _MOST_ALERTS_READ)
+    found = store.alerts(open_only=not request.all, limit=limit)
+    visible = [it for it in found if facts.access.may("viewer", stream_of(it[1]))]
     return [
         AlertView(
             number,
@@ -54,8 +60,7 @@ def alerts(store: Reader, facts: StoredFacts, request: r.ListAlerts) -> list[Ale
             by,
             facts.time(at) if at else None,
         )
-        for number, event, by, at in store.alerts(open_only=not request.all, limit=request.limit)
-        if facts.access.may("viewer", stream_of(event))
+        for number, event, by, at in visible[max(0, len(visible) - request.limit) :]
     ]
 
 

@@ -12,6 +12,7 @@ from starlette.routing import Route
 from ..host.home import Home
 from ..host.status import read_status
 from ..schema import requests as r
+from ..schema.access import Access
 from ..schema.envelopes import AnyRequest
 from ..schema.errors import DaybreakError, InvalidError
 from ..schema.outside import LARGEST_MESSAGE
@@ -24,6 +25,7 @@ from .sending import Sender
 _LARGEST_APPLY = 128 * 2**20  # the largest definitions, with room for JSON's escapes
 _LARGEST_CHANGE = 64 * 2**20  # a command for a million runs
 _LARGEST_LOGIN = 4096
+_LARGEST_PASSWORDS = 32 * 1024
 _LONGEST_KEY = 255
 
 type Endpoint = Callable[[Request], Awaitable[Response]]
@@ -42,6 +44,7 @@ class Api:
             Route("/api/openapi.json", _openapi),
             Route("/api/login", self._log_in, methods=post),
             Route("/api/logout", self._log_out, methods=post),
+            Route("/api/password", self._change_password, methods=post),
             *(Route(f"/api/{path}", self._endpoint(kind)) for path, (kind, _) in VIEWS.items()),
             *(
                 Route(f"/api/{path}", self._endpoint(kind), methods=post)
@@ -91,6 +94,18 @@ class Api:
             raise InvalidError("send the name and the password as application/json")
         login, response = await _read(http, r.LogIn, _LARGEST_LOGIN), respond({"ok": True})
         await self._auth.log_in(http, response, login.name, login.password)
+        return response
+
+    async def _change_password(self, http: Request) -> Response:
+        who = await self._auth.identify(http)
+        asked = await _read(http, r.ChangePassword, _LARGEST_PASSWORDS)
+        await self._auth.require_password(http, who, asked.password)
+        hashed = await self._auth.hash_password(asked.new_password)
+        request = r.SetUser(name=who.name, verb="set", password_hash=hashed, reason=asked.reason)
+        # With an admin's access, for this one request that the gateway has written itself.
+        response = await self._call(Principal(who.name, Access()), request, None)
+        if response.status_code == 200 and "authorization" not in http.headers:
+            self._auth.open_session(http, response, who.name, hashed)  # the others end
         return response
 
     async def _log_out(self, http: Request) -> Response:

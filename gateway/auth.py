@@ -18,7 +18,7 @@ from starlette.responses import Response
 from ..host import notices, passes
 from ..host.home import Home
 from ..schema.access import PUBLISHER, Access, User, token_hash
-from ..schema.errors import InvalidError
+from ..schema.errors import ForbiddenError, InvalidError, RefusedError
 from .batching import Batcher
 
 if TYPE_CHECKING:
@@ -60,7 +60,12 @@ class Authenticator:
             if found and http.method not in ("GET", "HEAD") and CSRF_HEADER not in http.headers:
                 raise HTTPException(403, f"with a session, a change needs the header {CSRF_HEADER}")
         if found is None:
-            text = "the token is wrong or missing; see DAYBREAK_TOKEN"
+            text = (
+                "the token is missing, wrong, expired or revoked; check DAYBREAK_TOKEN, "
+                "or ask an admin to run `daybreak user token NAME`"
+                if self._cookie not in http.cookies or header
+                else "the session has ended; reload the page to log in again"
+            )
             raise HTTPException(401, text, {"WWW-Authenticate": "Bearer"})
         return found
 
@@ -74,7 +79,25 @@ class Authenticator:
         return None
 
     async def log_in(self, http: Request, response: Response, name: str, password: str) -> None:
-        address = http.client.host if http.client else ""
+        if not (known := await self._verify(http, name, password)):
+            raise HTTPException(401, "the name or the password is wrong")
+        address = _address(http)
+        notices.post(self._home, "user.logged_in", user=name, address=address, message="logged in")
+        self.open_session(http, response, name, known)
+
+    async def require_password(self, http: Request, who: Principal, password: str) -> None:
+        """A stolen token or an unattended console must not be enough to take over a user."""
+        if who.is_owner:
+            raise RefusedError(
+                "the home's owner has no password; for a user's, run "
+                "`daybreak user set NAME --password`"
+            )
+        if not await self._verify(http, who.name, password):
+            raise ForbiddenError("the current password is wrong; an admin can set a new one")
+
+    async def _verify(self, http: Request, name: str, password: str) -> str | None:
+        """The password's hash, if it is right."""
+        address = _address(http)
         guessers = (f"user {name:.100}", f"from {address}")
         async with self._hashing:  # one at a time, so that guesses cannot outrun their count
             self._slow_down(guessers)
@@ -82,15 +105,14 @@ class Authenticator:
             known = user.password_hash if user else None
             if not await asyncio.to_thread(_is_password, password, known):
                 self._count(guessers, address)
-                raise HTTPException(401, "the name or the password is wrong")
+                return None
         self._guesses.pop(guessers[0], None)
-        notices.post(self._home, "user.logged_in", user=name, address=address, message="logged in")
-        self._open_session(http, response, name, known or "")
+        return known
 
     def log_in_by_link(self, http: Request, response: Response, code: str) -> bool:
         if valid := passes.is_valid(self._home, "link", code):
             passes.spend(self._home, code)
-            self._open_session(http, response, "", "")
+            self.open_session(http, response, "", "")
         return valid
 
     async def log_out(self, http: Request, response: Response) -> None:
@@ -135,7 +157,7 @@ class Authenticator:
         async with self._reading:
             return await asyncio.to_thread(read)
 
-    def _open_session(self, http: Request, response: Response, name: str, binding: str) -> None:
+    def open_session(self, http: Request, response: Response, name: str, binding: str) -> None:
         text = passes.sign(self._home, "session", name, SESSION_SECONDS, binding)
         secure = http.url.scheme == "https"
         response.set_cookie(self._cookie, text, SESSION_SECONDS, secure=secure, httponly=True)
@@ -160,6 +182,10 @@ class Authenticator:
         if self._guesses[guessers[1]][0] == _FREE_GUESSES + 3:
             message = f"passwords are being guessed from {address}"
             notices.post(self._home, "user.guessed", address=address, message=message)
+
+
+def _address(http: Request) -> str:
+    return http.client.host if http.client else ""
 
 
 def _holder(store: Reader, token: str) -> Principal | None:

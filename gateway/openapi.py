@@ -25,6 +25,7 @@ def openapi() -> dict[str, Any]:
         **CHANGES,
         "messages": (AnyMessage, MessageReply),
         "login": (r.LogIn, dict[str, bool]),
+        "password": (r.ChangePassword, Done),
         "logout": (r.Request, dict[str, bool]),
     }
     kinds = [Failure, *(kind for pair in (*views.values(), *changes.values()) for kind in pair)]

@@ -209,6 +209,13 @@ class SetUser(Change, kw_only=True):
     password_hash: str | None = None  # the gateway puts this in place of the password
 
 
+class ChangePassword(Change, kw_only=True):
+    """The caller's own. The gateway checks the old one, and passes on a `SetUser`."""
+
+    password: str
+    new_password: Annotated[str, Meta(max_length=1000)]
+
+
 class MakeToken(Change, kw_only=True):
     user: str
     days: Annotated[int, Meta(ge=1, le=36_500)] | None = None

@@ -79,8 +79,10 @@ function show(form) {
   form.querySelector(".field input")?.focus();
 }
 
+const formOf = (template) => document.getElementById(template).content.firstElementChild.cloneNode(true);
+
 function askFirst(question, label, api, body) {
-  const form = document.getElementById("asking").content.firstElementChild.cloneNode(true);
+  const form = formOf("asking");
   Object.assign(form.dataset, { api, body: JSON.stringify(body) });
   form.querySelector("h2").textContent = question;
   form.querySelector(".primary").textContent = label;
@@ -109,11 +111,17 @@ document.addEventListener("click", ({ target }) => {
     previewed = { query, wasPicked: !runs };
     preview();
   } else if (button?.dataset.api) change(button, button);
+  else if (button?.dataset.dialog) show(formOf(button.dataset.dialog));
   else if (button?.matches("[data-close]")) dialog.close();
   else if (target.matches("[data-downstream]")) {
     previewed.query.set("downstream", target.checked ? "true" : "");
     preview();
   }
+});
+
+document.addEventListener("input", ({ target: { form } }) => {
+  const again = form?.querySelector("[data-repeats]");
+  again?.setCustomValidity(again.value === form.elements[again.dataset.repeats].value ? "" : "The two differ.");
 });
 
 document.addEventListener("submit", (event) => {
