@@ -63,6 +63,11 @@ def put_user(
     _call(address, "PUT", ("permissions", vhost, name), permissions)
 
 
+def limit_user(address: BrokerAddress, name: str, limits: Mapping[str, int]) -> None:
+    for limit, value in limits.items():
+        _call(address, "PUT", ("user-limits", name, limit), {"value": value})
+
+
 def delete_user(address: BrokerAddress, name: str) -> None:
     """Remove a user, if there is one. RabbitMQ closes its connections."""
     _call(address, "DELETE", ("users", name))

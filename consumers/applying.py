@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from ..host.notifications import unset_secrets
 from ..plan.ordering import check_numbering
 from ..plan.times import add_days
 from ..schema.advice import advise
@@ -31,7 +32,8 @@ def prepare_install(store: Reader, facts: StoredFacts, request: Apply) -> Instal
     )
     if new is None:
         raise RefusedError(f"there is no version {request.version}; see `daybreak versions`")
-    main, current = Tree(new.domains, new.workstations).main, facts.setup
+    tree, current = Tree(new.domains, new.workstations), facts.setup
+    main = tree.main
     if main != current.tree.main:
         raise RefusedError(
             f"the root's manager must stay {current.tree.main}, the name under which this home "
@@ -44,6 +46,7 @@ def prepare_install(store: Reader, facts: StoredFacts, request: Apply) -> Instal
         check_today(store, facts, new)
     first_day = add_days(facts.today or facts.clock.day_at(facts.now), 0 if today else 1)
     outcome = Applied(current.version, False, differences, first_day, [], advise(new))
+    outcome.advice += [*_moved(facts, tree), *unset_secrets(facts.home, new.notify)]
     if request.dry_run or (not request.yes and any(it.kind == "removed" for it in differences)):
         return outcome
     if not (differences or today):
@@ -57,6 +60,16 @@ def prepare_install(store: Reader, facts: StoredFacts, request: Apply) -> Instal
         outcome=outcome,
         reason=request.reason,
     )
+
+
+def _moved(facts: StoredFacts, tree: Tree) -> list[str]:
+    before = facts.setup.tree
+    return [
+        f"{name} is cut off by its change of broker; run `daybreak broker move URL` there"
+        for name in tree.workstations
+        if facts.standing(name) in ("active", "drained")
+        and tree.broker_at(name) != before.broker_at(name)
+    ]
 
 
 def check_today(store: Reader, facts: StoredFacts, new: Definitions) -> None:

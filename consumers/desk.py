@@ -1,5 +1,7 @@
 """Where a node takes changes: each once, however often it is sent, and each with its answer."""
 
+from itertools import batched, groupby
+
 from ..plan.engine import Engine
 from ..plan.words import some
 from ..schema.envelopes import Call, Reply
@@ -13,6 +15,7 @@ from .hearing import Hearing
 
 LATER = object()  # the outcome of a change that is taken, but cannot be answered yet
 _OWNERS_SECONDS = 5.0
+_RUNS_IN_ENTRY = 100  # which keeps a line of the log short
 
 
 class Desk:
@@ -62,12 +65,20 @@ class Desk:
         by = f"by {call.user}" + (f": {request.reason}" if request.reason else "")
         runs = list(dict.fromkeys(request.runs))
         self._helm.issue(Command(call.key, request.verb, runs, request.priority, by))
-        details: dict[str, Detail] = {"run": runs[0]} if len(runs) == 1 else {}
+        # By stream, since that decides who may see an entry.
+        for stream, its in groupby(sorted(runs), lambda run: run.partition("/")[0]):
+            for ids in batched(its, _RUNS_IN_ENTRY, strict=False):
+                self._audit_steering(call, request, stream, list(ids))
+        return LATER
+
+    def _audit_steering(self, call: Call, request: Steer, stream: str, runs: list[str]) -> None:
+        details: dict[str, Detail] = (
+            {"run": runs[0]} if len(runs) == 1 else {"stream": stream, "ids": " ".join(runs)}
+        )
         if request.priority is not None:
             details["priority"] = request.priority
         message = f"{request.verb} {some(runs, 20)}"
         self._audit(call, "runs.steered", message, verb=request.verb, runs=len(runs), **details)
-        return LATER
 
     def _late_reply(self, call: Call, overdue: bool) -> Reply | None:
         steering = self._plan.memory.steerings.get(call.key)

@@ -19,7 +19,7 @@ class StoredFacts:
     def __init__(self, home: Home, store: Reader, access: Access, *, master: bool) -> None:
         self.access = access
         self.visible = among(access.patterns("viewer"))
-        self._home, self._store, self._master = home, store, master
+        self.home, self._store, self._master = home, store, master
         memory = store.memory("setup", "state")
         if ONLY not in memory.setup:
             raise UnreachableError("this workstation is still starting; try again")
@@ -58,7 +58,7 @@ class StoredFacts:
 
     def silent_since(self, workstation: str) -> str | None:
         view = self._workstations.get(workstation)
-        is_own = not self._master and workstation == self._home.identity().workstation
+        is_own = not self._master and workstation == self.home.identity().workstation
         if view is None or view.link == "up" or is_own:
             return None
         return view.last_heard or ""
@@ -73,5 +73,5 @@ class StoredFacts:
 
     @cached_property
     def _workstations(self) -> dict[str, WorkstationView]:
-        view = read_site_view(self._home)
+        view = read_site_view(self.home)
         return {each.name: each for each in view.workstations} if view else {}

@@ -31,6 +31,8 @@ from ..schema.tree import MASTERS_BROKER, Tree
 from .node import Step
 
 _RETRY_SECONDS = 1.0
+# One that leaks connections must leave the broker's sockets to the workstations.
+_PUBLISHER_LIMITS = {"max-connections": 256, "max-channels": 2048}
 
 
 class Fitter:
@@ -190,6 +192,8 @@ class Fitter:
             management.put_operator_policy(address, *subscriber_policy(self._names))
         user, rights = self._names.user(name), login.permissions
         management.put_user(address, user, login.password_hash, **rights, bindings=login.bindings)
+        if name.startswith(PUBLISHER):
+            management.limit_user(address, user, _PUBLISHER_LIMITS)
         self._credentials[name] = login.credentials
 
     def _record(self, made: Iterable[Declaration], gone: Iterable[Declaration]) -> None:

@@ -18,6 +18,7 @@ from ..host.pulse import Pulse, label
 from ..host.settings import load_settings
 from ..host.status import local_processes, read_site_view
 from ..schema.views import ProcessView, SiteView
+from .queue_census import QueueCensus
 from .role import run_role
 
 HEARTBEAT_SECONDS = 60
@@ -38,6 +39,7 @@ class Watchdog:
         self._unready_since: dict[str, float] = {}
         self._next_heartbeat = 0.0
         self.checks = Checks(home, self._settings.checks, self._reported)
+        self.census = QueueCensus(home, self._reported)
 
     def check(self) -> None:
         home, processes = self._home, local_processes(self._home)
@@ -46,7 +48,7 @@ class Watchdog:
         if "supervisor" not in found:
             found.update(self._check_readiness(processes))
         found.update(health.check_certificates(home, self._settings, time.time()))
-        found.update(self.checks.problems())
+        found.update([*self.checks.problems(), *self.census.problems])
         last_round, self._last_round = self._last_round, set(found)
         try:
             for key in sorted((found.keys() & last_round) - self._reported.keys()):
@@ -100,7 +102,7 @@ async def _watch(watchdog: Watchdog, pulse: Pulse) -> NoReturn:
 
 async def main(home: Home, pulse: Pulse, name: str) -> None:
     watchdog = Watchdog(home)
-    await asyncio.gather(_watch(watchdog, pulse), watchdog.checks.run())
+    await asyncio.gather(_watch(watchdog, pulse), watchdog.checks.run(), watchdog.census.run())
 
 
 if __name__ == "__main__":

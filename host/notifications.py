@@ -14,13 +14,17 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import Struct
 
+from ..schema.definitions import Notify
 from ..schema.errors import RefusedError
 from ..schema.events import Level
 from .home import Home
-from .secrets import read_secret
+from .secrets import list_secrets, read_secret
 
 _SECONDS = 90
-_NO_URL = "it is no Apprise URL; write it like mailtos://user:password@host?to=ops@example.com"
+_NO_URL = (
+    "it is no Apprise URL; write jsons://host/path for a webhook (json:// without TLS), "
+    "or mailtos://user:password@host?to=ops@example.com"
+)
 
 
 class Notification(Struct):
@@ -32,6 +36,16 @@ class Notification(Struct):
 def urls_in(home: Home, secret: str) -> list[str]:
     text = read_secret(home, secret).decode("utf-8-sig", errors="replace")
     return re.split(r"[\s,;]+(?=\w+://)", text.strip())
+
+
+def unset_secrets(home: Home, targets: dict[str, Notify]) -> list[str]:
+    known = list_secrets(home)
+    return [
+        f"no alert reaches {name}, since its secret is not set; "
+        f"run `daybreak secret set {target.secret}` on the master, then `daybreak notify test`"
+        for name, target in targets.items()
+        if target.secret not in known
+    ]
 
 
 async def send(url: str, notification: Notification) -> None:
