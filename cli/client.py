@@ -113,7 +113,10 @@ class Client:
         if self._remote:
             token = os.environ.get("DAYBREAK_TOKEN", "").strip()
             if not (token and token.isascii() and token.isprintable()):
-                raise InvalidError("DAYBREAK_URL needs DAYBREAK_TOKEN; set it to the site's token")
+                raise InvalidError(
+                    "DAYBREAK_URL needs DAYBREAK_TOKEN; "
+                    "an admin makes one with `daybreak user token NAME`"
+                )
             if len(self._remote) > 1 and not self._has_chosen:
                 self._choose()
             return self._remote[0], token
@@ -147,8 +150,14 @@ class Client:
 
     def _describe(self, error: Exception) -> str:
         cause = getattr(error, "strerror", None) or str(error)[:200]
+        if isinstance(error, ssl.SSLCertVerificationError):
+            cause = error.verify_message
+            if "mismatch" in cause:
+                return f"TLS failed ({cause}); in DAYBREAK_URL, name the host of `gateway_listen`"
         if isinstance(error, ssl.SSLError | FileNotFoundError) and self._remote:
-            return f"TLS failed ({cause}); set DAYBREAK_CA to the PEM file of the site's authority"
+            return f"TLS failed ({cause}); set DAYBREAK_CA to a copy of the master's authority.pem"
+        if isinstance(error, ConnectionResetError) and any("http://" in it for it in self._remote):
+            return f"the gateway hung up ({cause}); try DAYBREAK_URL with https://"
         if self._remote:
             return f"the gateway does not answer ({cause}); check DAYBREAK_URL, and that it is up"
         return f"the gateway does not answer ({cause}); see `daybreak status` and `daybreak doctor`"
@@ -164,6 +173,11 @@ def _connection(url: str, seconds: float) -> tuple[http.client.HTTPConnection, s
         parts = urlsplit(url)
         host, prefix = parts.hostname, parts.path.rstrip("/")
         if host and parts.scheme == "http":
+            if host not in ("127.0.0.1", "::1", "localhost"):
+                raise InvalidError(
+                    f"over http:// the token would go to {host} unencrypted; "
+                    "write DAYBREAK_URL with https://"
+                )
             return http.client.HTTPConnection(host, parts.port, timeout=seconds), prefix
         if host and parts.scheme == "https":
             tls = ssl.create_default_context(cafile=os.environ.get("DAYBREAK_CA") or None)

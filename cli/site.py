@@ -16,6 +16,7 @@ from ..schema.requests import (
 from ..schema.views import Done
 from .client import Client
 from .completing import offer
+from .confidential import keep_output_private
 from .terminal import answer, ask, say, show_json
 
 _NAMES = offer("workstations")
@@ -101,7 +102,9 @@ def enroll(name: Name) -> None:
 
     Example: `daybreak enroll lon3 > lon3.ticket`
     """
-    show_json(ticket := Client().post("enroll", Enroll(name=name), dict[str, Any]))
+    ticket = Client().post("enroll", Enroll(name=name), dict[str, Any])
+    keep_output_private()
+    show_json(ticket)
     if ticket.get("keeps_password"):
         say("first have the output of `daybreak broker definitions` loaded at its broker")
     say(f"keep this ticket private, and run `daybreak up --join FILE` with it on {name}")

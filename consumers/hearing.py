@@ -8,7 +8,8 @@ from ..schema.envelopes import Envelope, Heartbeat
 from ..schema.views import ProcessView
 
 SILENCE_SECONDS = 6.5  # three heartbeats
-_FIRST_SILENCE_SECONDS = 15.0  # the broker may be starting too
+_FIRST_SILENCE_SECONDS = 15.0  # the peer may be starting too
+_BROKER_START_SECONDS = 120.0
 _LONGEST_TICK_SECONDS = 2.5
 
 
@@ -25,7 +26,19 @@ class Hearing:
     def __init__(self, links: Links, on_change: Callable[[str, bool], None]) -> None:
         self._links, self._on_change = links, on_change
         self._checked: float | None = None
+        self._first_silence = _FIRST_SILENCE_SECONDS
         self.peers: dict[str, Peer] = {}
+
+    def allow_for_broker(self) -> None:
+        """It is starting along with this node, and until it is up no peer can be heard."""
+        self._first_silence = _BROKER_START_SECONDS
+
+    def connected(self, now: float) -> None:
+        if self._first_silence != _FIRST_SILENCE_SECONDS:
+            self._first_silence = _FIRST_SILENCE_SECONDS
+            for peer in self.peers.values():
+                if peer.up is None:
+                    peer.patience_ends = now + _FIRST_SILENCE_SECONDS
 
     def is_up(self, name: str) -> bool:
         return name in self.peers and self.peers[name].up is True
@@ -38,7 +51,7 @@ class Hearing:
 
     def expect(self, name: str, now: float) -> Peer:
         if name not in self.peers:
-            self.peers[name] = Peer(patience_ends=now + _FIRST_SILENCE_SECONDS)
+            self.peers[name] = Peer(patience_ends=now + self._first_silence)
         return self.peers[name]
 
     def heard(self, envelope: Envelope, wall: float) -> None:
