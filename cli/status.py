@@ -1,9 +1,12 @@
 """How the site is doing: `status`."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
+from ..host.home import Home
 from ..host.status import read_status
-from ..schema.views import DomainView, StatusView
+from ..schema.errors import DaybreakError
+from ..schema.views import TLS_PORT, DomainView, StatusView
 from .client import Client, is_up, not_up
 from .options import current_home, given, remote_url
 from .terminal import moment, say, show, show_json, show_table
@@ -25,10 +28,22 @@ def status() -> None:
         _show_status(view)
     if not running:
         raise not_up(home)
+    if not (remote_url() or given.json) and view.console_url:
+        _tell_public_url(home)
     if not remote_url() and not is_up(home):
         say("the supervisor is gone, so nothing is restarted; run `daybreak up`")
     if view.clock_in_doubt:
         say("the clock jumped, so timed starts wait; if it is right, run `daybreak clock confirm`")
+
+
+def _tell_public_url(home: Home) -> None:
+    from ..host.settings import load_settings
+
+    with suppress(DaybreakError):  # `doctor` and `up` say what is wrong with the settings
+        if host := (settings := load_settings(home)).gateway_listen:
+            host = f"[{host}]" if ":" in host else host
+            url = f"https://{host}:{settings.gateway_port or TLS_PORT}"
+            say(f"from other machines, the console and DAYBREAK_URL are {url}")
 
 
 def _show_status(view: StatusView) -> None:

@@ -14,6 +14,7 @@ from ..host.certificates import read_certificate
 from ..host.findings import Finding, advice, check_expiry, ok, problem
 from ..host.health import check_disk, check_health
 from ..host.home import Home
+from ..host.notifications import unset_secrets
 from ..host.pulse import label
 from ..host.roster import read_roster
 from ..host.settings import Settings, database_url, load_settings
@@ -44,7 +45,9 @@ def examine(home: Home) -> list[Finding]:
     is_master = not home.identity_file.exists() or home.identity().master
     tree = None
     with suppress(DaybreakError):  # the check of the database says why
-        tree = read_site_memory(home).setup[ONLY].tree
+        setup = read_site_memory(home).setup[ONLY]
+        tree = setup.tree
+        found += map(problem, unset_secrets(home, setup.notify) if is_master else [])
     checks = [_certificate(settings)]
     if is_master:
         checks += [_database(home, settings, tree), _brokers(home, settings, tree)]

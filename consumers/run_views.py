@@ -102,10 +102,11 @@ class RunViews:
     ) -> tuple[list[Run], dict[str, str]]:
         """The runs that a command applies to, and why it does not to the others."""
         fit, left_out = [], {}
+        undone = self._undone_by(facts, verb, found)
         for run in found:
             if not facts.access.may("operator", run.order.stream):
                 left_out[run.order.id] = f"it needs the role operator on stream {run.order.stream}"
-            elif why := unfit(verb, run.order, run.status):
+            elif run.order.id not in undone and (why := unfit(verb, run.order, run.status)):
                 left_out[run.order.id] = why
             else:
                 fit.append(run)
@@ -118,6 +119,15 @@ class RunViews:
             if run.status.finished and not unfit(verb, run.order, run.status):
                 fit.append(run)
         return fit, left_out
+
+    def _undone_by(self, facts: StoredFacts, verb: r.Verb, found: list[Run]) -> set[str]:
+        """The runs whose hold or release is still queued, so that their state does not show it."""
+        opposite = {"hold": "release", "release": "hold"}.get(verb)
+        owners = {run.order.workstation for run in found}
+        if not opposite or all(facts.silent_since(it) is None for it in owners):
+            return set()
+        steerings = self._store.memory("steerings").steerings.values()
+        return {run for it in steerings if it.command.verb == opposite for run in it.waiting}
 
     def one(self, facts: StoredFacts, name: str) -> Run:
         """A run by its id, or a job's newest."""

@@ -18,10 +18,9 @@ from ..host.home import Home, write_private
 from ..host.pulse import Pulse
 from ..host.settings import Settings, load_settings
 from ..schema.errors import RefusedError
+from ..schema.views import TLS_PORT
 from .app import application
 from .calling import Caller
-
-_TLS_PORT = 8443
 
 
 class _Server(uvicorn.Server):
@@ -67,7 +66,7 @@ async def main(home: Home, pulse: Pulse, name: str) -> None:
     if host := settings.gateway_listen:
         pem = home.run / "gateway.pem"
         write_private(pem, b"".join(certificate_for(home, settings, host)), durable=False)
-        public = _bind(home, tls_interface(host), settings.gateway_port or _TLS_PORT)
+        public = _bind(home, tls_interface(host), settings.gateway_port or TLS_PORT)
         servers.append(_serve(app, public, ssl_certfile=pem))
     await asyncio.gather(session.run(), keep_pulse(pulse, post), *servers)
 

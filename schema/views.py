@@ -10,6 +10,8 @@ from msgspec import Struct, field
 
 from .runs import Reason, State, Wait
 
+TLS_PORT = 8443  # the gateway's, unless `gateway_port` is set
+
 
 def timestamp(instant: float, zone: tzinfo | None) -> str:
     return datetime.fromtimestamp(instant, zone).astimezone(zone).isoformat(timespec="milliseconds")

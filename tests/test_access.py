@@ -212,6 +212,8 @@ TABLE = {
     "GET /api/publishers": [Case(ADMINS)],
     "POST /api/login": [Case(ANYONE, {"name": "typist", "password": PASSWORD})],
     "POST /api/logout": [Case(ALL_USERS)],
+    # Anyone but the owner gets as far as the length of the new one.
+    "POST /api/password": [Case(set(USERS), {"password": PASSWORD, "new_password": ""}, 400, 409)],
     "POST /api/messages": MESSAGES,
     "POST /api/apply": [
         Case(OWN_ADMINS, applying()),
@@ -364,6 +366,22 @@ def test_lists_show_only_the_streams_of_a_role(site):
         assert b"own/" in narrow or "first" in query
 
 
+def test_other_streams_alerts_do_not_crowd_out_ones_own(site):
+    own, _ = alert(site, "own"), alert(site, "other")
+    found = call(site, "GET /api/alerts", {"limit": 1}, site.tokens["viewer-own"]).json
+    assert [each["id"] for each in found] == [own]
+
+
+def test_the_audit_trail_finds_each_run_of_a_command(site):
+    runs = [order(site, stream, hold=True) for stream in ("own", "own", "other")]
+    given = {"verb": "priority", "priority": 7, "runs": runs}
+    assert call(site, "POST /api/steer", given, site.tokens["operator"]).status == 200
+    query = {"audit": "true", "run": runs[1], "limit": 2}
+    found = call(site, "GET /api/events", query, site.tokens["viewer-own"]).json["events"]
+    assert [each["event"] for each in found] == ["stream.ordered", "runs.steered"]
+    assert set(found[1]["ids"].split()) == set(runs[:2])
+
+
 # Tokens, passwords and sessions.
 
 
@@ -406,6 +424,23 @@ def test_a_token_ends_after_its_days(site, monkeypatch):
     assert identify(1.9) == "viewer"
     with pytest.raises(HTTPException, match="401"):
         identify(2.1)
+
+
+def test_users_change_their_own_password(site):
+    add_user(site, "fickle", ["viewer:own"], PASSWORD)
+    here, elsewhere = (cookie(log_in(site, "fickle")) for _ in range(2))
+
+    def change(current):
+        given = {"password": current, "new_password": "battery staple"}
+        headers = {"Cookie": here, "X-Daybreak": "1", "X-Forwarded-For": "192.0.2.77"}
+        return call(site, "POST /api/password", given, headers=headers)
+
+    assert change("a guess").status == 403
+    renewed = cookie(change(PASSWORD))
+    assert [status_with(site, Cookie=it) for it in (renewed, here, elsewhere)] == [200, 401, 401]
+    assert log_in(site, "fickle", "battery staple").status == 200
+    assert call(site, "GET /api/versions", headers={"Cookie": renewed}).status == 403
+    site.await_event("user.changed", user="fickle")
 
 
 def test_a_session(site):

@@ -21,9 +21,9 @@ from daybreak.broker.post import Post
 from daybreak.broker.sealing import seal
 from daybreak.broker.topology import Names, key
 from daybreak.schema.envelopes import Call, Envelope, Heartbeat
-from daybreak.schema.requests import Apply, OrderStream, Steer
+from daybreak.schema.requests import Apply, OrderStream, Preview, Steer
 from daybreak.schema.tree import MASTER
-from daybreak.schema.views import Applied, Ordered
+from daybreak.schema.views import Applied, Ordered, Previewed
 
 SITE = """
 domains:
@@ -285,6 +285,9 @@ def test_a_silent_workstation_has_its_commands_queued(site):
     site.cables["lon3"].black_hole()
     assert "queued" in main.cli("release", run, code=3).stderr
     site.await_links("down", "lon3")
+    # It is still shown as held, but the queued release can be taken back.
+    preview = main.client.get("preview", Preview(verb="hold", pattern=run), Previewed)
+    assert [each.id for each in preview.runs] == [run]
     assert main.json("why", run)["as_of"] == site.view("lon3").last_heard is not None
     assert site.view("lon3").backlog > 0
     assert "link is down" in main.cli("log", "talk/long", code=3).stderr
