@@ -22,11 +22,13 @@ from sites import Station, days_after, new_day_in
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from daybreak.cli.client import _connection
 from daybreak.gateway import auth
 from daybreak.gateway.app import application
 from daybreak.host.status import read_status
 from daybreak.publishers import client
 from daybreak.schema import requests as r
+from daybreak.schema.errors import InvalidError
 from daybreak.schema.outside import AnyMessage
 from daybreak.schema.views import Done, EventPage, NewToken, Ordered
 
@@ -424,6 +426,11 @@ def test_a_token_ends_after_its_days(site, monkeypatch):
     assert identify(1.9) == "viewer"
     with pytest.raises(HTTPException, match="401"):
         identify(2.1)
+
+
+def test_a_token_never_leaves_the_machine_unencrypted():
+    with pytest.raises(InvalidError, match="https://"):
+        _connection("http://master.example.org:8443", 1)  # which does not yet connect
 
 
 def test_users_change_their_own_password(site):
