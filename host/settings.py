@@ -88,7 +88,7 @@ def with_setting(home: Home, key: str, value: str | None) -> bytes:
     import tomllib
 
     wanted = {name: it for name, it in (_read_file(home) | {key: value}).items() if it is not None}
-    text = home.settings.read_text("utf-8") if home.settings.exists() else ""
+    text = home.settings.read_text("utf-8-sig") if home.settings.exists() else ""
     text = re.sub(rf"(?m)^[ \t]*{key}[ \t]*=.*\n?", "", text, count=1)
     text = f"{key} = {json.dumps(value, ensure_ascii=False)}\n{text}" if value else text
     with suppress(ValueError):
@@ -104,9 +104,11 @@ def _read_file(home: Home) -> dict[str, object]:
     import tomllib
 
     try:
-        table = tomllib.loads(home.settings.read_text("utf-8"))
+        table = tomllib.loads(home.settings.read_text("utf-8-sig"))
     except OSError as error:
         raise InvalidError(f"{home.settings}: {error.strerror}; make it readable") from None
+    except UnicodeError:
+        raise InvalidError(f"{home.settings} is not UTF-8 text; save it as UTF-8") from None
     except ValueError as error:
         raise InvalidError(f'{home.settings}: {error}; write lines like key = "value"') from None
     for key in table:

@@ -1,6 +1,6 @@
 """Composer's job streams as streams: their instances, times and dependencies."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cache, reduce
 from typing import NamedTuple
@@ -176,10 +176,6 @@ class _Converter:
             stream.keys["starts"] = starts | (
                 {"to": clock.text(timing.every_end)} if timing.every_end else {}
             )
-        if (overlap := (variant.entry["ONOVERLAP"] or "").upper()) in ("ENQUEUE", "DONOTSTART"):
-            stream.note(
-                f"ONOVERLAP {overlap}: instances may overlap, though no job overlaps itself"
-            )
 
     def _jobs(self, variant: _Variant, clock: Clock, origins: list[DraftJob]) -> None:
         entry, stream = variant.entry, variant.stream
@@ -212,10 +208,7 @@ class _Converter:
             self._draft.place(gate, workstation)
             self._times(gate, Entry("", ""), variant, clock)
             self._waits(gate, entry, work, workstation)
-        if entry["NEEDS"]:
-            stream.note(
-                "NEEDS held a resource for the whole stream; here each job takes it in turn"
-            )
+        _as_a_whole(variant)
 
     def _times(self, job: DraftJob, entry: Entry, variant: _Variant, clock: Clock) -> None:
         own, outer = _timing(entry, clock)[0], variant.timing
@@ -258,16 +251,18 @@ class _Converter:
             job.keys["priority"] = (
                 5 * priority if priority < 10 else min(100, 51 + (priority - 11) * 49 // 90)
             )
+        taken: Counter[str] = Counter()
         for each in (stream, entry):
             home = split_name(each.name, split_name(stream.name)[0])[0]
             for units, resource in each.all("NEEDS"):
                 workstation, name = split_name(resource, home)
                 key = f"{workstation}#{name}".upper()
                 known = self._database.resources.get(key)
-                if known and known["COUNT"] < units:
-                    job.gap(f"it needs {units} of {resource}, which has {known['COUNT']}")
+                taken[key] += units
+                if known and known["COUNT"] < taken[key]:
+                    job.gap(f"it needs {taken[key]} of {resource}, which has {known['COUNT']}")
                 elif units:
-                    self._draft.need(job, name, units, key)
+                    self._draft.need(job, name, taken[key], key)
 
     def _waits(self, job: DraftJob, entry: Entry, work: Work, home: str) -> None:
         for prompt in entry.all("PROMPT"):
@@ -357,6 +352,21 @@ class _Converter:
             else:
                 for each in target.done if name == "@" else [name]:
                     job.add("after", _done(target, each, follows, day, job))
+
+
+def _as_a_whole(variant: _Variant) -> None:
+    """What an instance holds from its start to its end. Here only an attempt holds anything."""
+    entry, stream = variant.entry, variant.stream
+    working = [job for job in stream.jobs.values() if "run" in job.keys]
+    several = len(working) > 1 or any("every" in job.keys for job in working)
+    if several and (held := [resource for units, resource in entry.all("NEEDS") if units]):
+        stream.gap(
+            f"its stream held {', '.join(held)} from start to end; here each job takes that "
+            "in turn, so other streams can come between them"
+        )
+    overlap = (entry["ONOVERLAP"] or "").upper()
+    if overlap == "DONOTSTART" or (overlap == "ENQUEUE" and several):
+        stream.gap(f"ONOVERLAP {overlap}: here each job waits only for its own earlier run")
 
 
 @cache

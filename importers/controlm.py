@@ -11,6 +11,7 @@ from .controlm_days import ATTRIBUTES, Schedules
 from .controlm_items import FOLDERS, UNKNOWN, Item
 from .controlm_rules import NOTICES, Rules
 from .controlm_times import (
+    check_watch,
     cycle_interval,
     cycle_times,
     interval_seconds,
@@ -100,6 +101,7 @@ class _Converter:
         # Of the folder at hand.
         self._streams: dict[str, DraftStream] = {}
         self._owners: list[Owner] = []
+        self._retro: list[DraftJob] = []
 
     def convert(self, items: list[Item]) -> None:
         for item in items:
@@ -120,9 +122,11 @@ class _Converter:
                 links = job.keys.get("after", ())
                 if not any(link.day == "same" and link.id in inside for link in links):
                     job.follow(gate)
+        for job in self._draft.jobs():
+            check_watch(job)
 
     def _top(self, item: Item) -> None:
-        self._streams, self._owners = {}, []
+        self._streams, self._owners, self._retro = {}, [], []
         inherited = {"FOLDER_NAME": item.name, "DATACENTER": item["DATACENTER"]}
         first = self._stream(item, self._zone(item["TIMEZONE"], Part()))
         self._targets[item.name, ""] = first.name
@@ -135,6 +139,7 @@ class _Converter:
         for stream in list(self._streams.values()):
             owners = [owner for owner in self._owners if owner.job.stream is stream]
             _share_days(stream, owners, days, by_hand=method == "MANUAL")
+            _catch_up(stream, [job for job in self._retro if job.stream is stream])
             if stream is not first:
                 stream.keys["starts"] = first.keys.get("starts")
 
@@ -328,8 +333,7 @@ class _Converter:
             elif reruns and "retries" not in job.keys:
                 job.note("it may be rerun, but no action reruns it, so it has no `retries`")
         if item.flag("RETRO"):
-            stream.keys["catch_up"] = True
-            stream.note("a job was ordered for missed days; `catch_up` does that for them all")
+            self._retro.append(job)
         folder.starts.append(job)
         folder.ends.append(last)
         self._targets.setdefault((top.name, item.name), job.id)
@@ -407,6 +411,16 @@ def _share_days(
         owner.by_hand = by_hand or never
         with Part().trying():
             owner.days = own.intersection(days)
+
+
+def _catch_up(stream: DraftStream, retro: list[DraftJob]) -> None:
+    if not retro or stream.keys.get("catch_up"):
+        return
+    if len(retro) == sum(job.origin is job for job in stream.jobs.values()):
+        stream.keys["catch_up"] = True
+        return
+    for job in retro:
+        job.gap("it was ordered for missed days; `catch_up` would do that for its whole stream")
 
 
 def _unknown(item: Item) -> Iterator[str]:

@@ -11,6 +11,8 @@ from .controlm_work import watch_file
 from .draft import DraftJob
 from .parts import Part, UnconvertibleError
 
+_LIMIT_FROM_AT = "the time limit of its watch counts from `at`"
+
 
 def time_window(items: list[Item], clock: Clock) -> tuple[int | None, int | None]:
     at = until = None
@@ -35,10 +37,18 @@ def watch_window(
         until = earliest(until, not_before(clock.offset(seconds_of(stop)), at))
     elif minutes and at is not None:
         until = at + minutes * 60
-        job.note("the time limit of its watch counts from `at`")
+        job.note(_LIMIT_FROM_AT)
     elif minutes:
-        job.note(f"its watch gave up after {minutes} minutes; with no `until`, it goes on waiting")
+        job.gap(f"its watch gave up after {minutes} minutes; with no `until`, it goes on waiting")
     return at, until
+
+
+def check_watch(job: DraftJob) -> None:
+    """Once its waits are known: a watch that waits for something else began later than `at`."""
+    waits = ("after", "after_any", "wait_for", "wait_for_any", "confirm")
+    if _LIMIT_FROM_AT in job.notes and any(map(job.keys.get, waits)):
+        job.notes.remove(_LIMIT_FROM_AT)
+        job.gap(f"{_LIMIT_FROM_AT}, not from the end of its other waits")
 
 
 def interval_seconds(interval: str) -> int:
@@ -58,9 +68,9 @@ def cycle_interval(item: Item, part: Part) -> str:
     if len(intervals) > 1 or max(intervals) > DAY_SECONDS:
         raise UnconvertibleError(f"its cycles come after {text}")
     if not (seconds := intervals.pop()):
-        part.note("it started again as soon as it ended; now it starts once a minute at most")
+        part.gap("it started again as soon as it ended; choose an interval for `every`")
     elif item.word("IND_CYCLIC").startswith("E"):
-        part.note("its interval ran from the end of a cycle; `every` counts from the start")
+        part.gap("its interval ran from the end of a cycle; `every` counts from the start")
     return show_duration(seconds or 60)
 
 

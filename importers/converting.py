@@ -13,9 +13,9 @@ from .controlm_items import Item
 from .controlm_json import parse_json
 from .controlm_xml import parse_xml
 from .crontab import read_crontab
-from .draft import Draft, Options
+from .draft import Draft, Options, broken
 from .finishing import finish
-from .sources import read_source
+from .sources import FORMATS, read_source
 
 
 class Converted(NamedTuple):
@@ -46,10 +46,14 @@ def _draft(paths: Sequence[Path], options: Options) -> Draft:
                 parse_composer(source.file, source.text, database)
             case "crontab":
                 read_crontab(source.file, source.text, draft)
+            case "empty":
+                draft.note(f"{source.file} defines nothing")
         del source
+    if formats == {"empty"}:
+        raise broken(str(paths[0]), 1, f"this defines nothing; give {FORMATS}")
     convert_composer(database, draft)
     convert_controlm(items, draft)
-    if options.new_day == TimeOfDay(0) and formats - {"crontab"}:
+    if options.new_day == TimeOfDay(0) and formats - {"crontab", "empty"}:
         draft.note("the day begins at 00:00; if the old system's did not, import with --new-day")
     if options.timezone is None:
         draft.note("times are in the master's zone; --timezone names another")

@@ -1,6 +1,10 @@
 """A crontab as a stream, or as one for each CRON_TZ."""
 
+import os
+import pwd
 import re
+import shutil
+from functools import cache
 from pathlib import PurePath
 
 from ..schema.cron import NICKNAMES, cron_problem
@@ -19,6 +23,11 @@ _LOWEST = ("0", "0", "1", "1", "0")
 # These steer cron itself, and are no part of a job's environment here.
 _FOR_CRON = ("CRON_TZ", "MAILTO", "MAILFROM", "RANDOM_DELAY", "CONTENT_TYPE", "SHELL")
 _SETS_THE_SCENE = {"cd", "sleep", "test", "[", "[[", ".", "source", "export", "umask", "command"}
+_NO_USERS = {*_SETS_THE_SCENE, "echo", "find", "rm", "curl", "wget", "nice", "flock", "sh", "bash"}
+_ALSO_COMMANDS = ("mail", "lp", "man", "sync", "halt", "shutdown")  # and accounts, on most systems
+# As for cron itself, a crontab's place says which form it has, and whose it is.
+_SYSTEM_PLACE = re.compile(r"/(?:etc/crontab|cron\.d/([^/]+))$")
+_USER_PLACE = re.compile(r"/spool/cron/(?:crontabs/|tabs/)?([^/]+)$")
 _WRAPPER = re.compile(
     r"sudo|env|nice|ionice|nohup|timeout|flock|chronic|time|exec|run|bundle|(?:ba|k|z|da)?sh"
     r"|python[0-9.]*|php[0-9.]*|perl|ruby|node|java|.*\.lock|[0-9]+[smh]?"
@@ -36,7 +45,7 @@ def read_crontab(file: str, text: str, draft: Draft) -> None:
     if problems:
         raise DefinitionsError(problems[:20])
     draft.note(
-        f"cron is still running the jobs of {file}; remove them there when you apply these, "
+        "cron is still running these jobs; remove them there when you apply these, "
         "or they will run twice"
     )
 
@@ -44,6 +53,11 @@ def read_crontab(file: str, text: str, draft: Draft) -> None:
 class _Reader:
     def __init__(self, file: str, draft: Draft) -> None:
         self._file, self._draft = file, draft
+        path = os.path.abspath(file)
+        system, spool = _SYSTEM_PLACE.search(path), _USER_PLACE.search(path)
+        self._system = bool(system or (draft.options.system and not spool))
+        self._owner = draft.options.user or (spool[1] if spool else None)
+        self._is_leftover = bool(system and re.search(r"[^\w-]", system[1] or ""))
         self._settings: dict[str, str] = {}
         self._comments: list[str] = []
         self._streams: dict[tuple[str, bool], DraftStream] = {}
@@ -87,25 +101,27 @@ class _Reader:
         self._command(job, command, given)
         if user:
             job.keys["user"] = user
+        else:
+            job.stream.note("the crontab names no user, so the agent's runs it; --user names one")
+        if self._is_leftover:
+            job.stream.gap("cron may not have run it: Debian's passes over a file with such a name")
         self._draft.place(job)
 
     def _user(self, rest: str) -> tuple[str | None, str]:
-        options = self._draft.options
         first, *others = rest.split(None, 1) or [""]
-        if options.system:
-            if not re.fullmatch(r"[\w.][\w.@-]*\$?", first):
-                raise ValueError(f"{quote(first)} is no user; for a user's crontab, drop --system")
+        if self._system:
+            if first in _NO_USERS or not re.fullmatch(r"[\w.][\w.@-]*\$?", first):
+                raise ValueError(
+                    f"{quote(first)} is no user; import a user's crontab without --system, "
+                    "and from outside cron.d"
+                )
             return first, "".join(others)
-        if first in ("root", "www-data", "nobody") and others:
+        if others and _is_user(first):
             raise ValueError(
-                f"{first} is a user, not a command; for a system crontab, add --system"
+                f"{first} is a user, not a command; for a system crontab, add --system "
+                "(or give the command's full path)"
             )
-        if not options.user:
-            self._draft.note(
-                f"{self._file} does not say whose it is, so its jobs run as the agent's user; "
-                "--user names another"
-            )
-        return options.user, rest
+        return self._owner, rest
 
     def _stream(self, at_boot: bool) -> DraftStream:
         zone = "" if at_boot else self._settings.get("CRON_TZ", "")
@@ -120,6 +136,8 @@ class _Reader:
     def _command(self, job: DraftJob, command: str, given: str | None) -> None:
         settings = self._settings
         if given is not None:
+            if re.search(r"\bdate\b.*\+\S*$", command):
+                job.note("a % with no backslash cuts this command short, as it did under cron")
             end = "END"
             while end in given:
                 end += "_"
@@ -139,6 +157,18 @@ class _Reader:
             job.stream.note("RANDOM_DELAY: jobs start on time, with no delay")
 
 
+@cache
+def _is_user(word: str) -> bool:
+    if word in ("root", "www-data", "nobody"):
+        return True
+    if "/" in word or word in _ALSO_COMMANDS:
+        return False
+    try:
+        return bool(pwd.getpwnam(word)) and not shutil.which(word)
+    except KeyError:
+        return False
+
+
 def _schedule(job: DraftJob, times: str) -> None:
     if times not in NICKNAMES:
         fields = _LONG_NAME.sub(lambda name: name[0][:3], times).split()
@@ -155,7 +185,8 @@ def _schedule(job: DraftJob, times: str) -> None:
     if problem is None:
         job.keys["cron"] = times
     elif "never fire" in problem:
-        job.gap(problem)
+        job.keys["except"] = DAILY.rules
+        job.note(f"{problem}, so it runs only by `daybreak order`")
     else:
         raise ValueError(problem)
 

@@ -11,7 +11,7 @@ from .draft import broken
 MAX_SIZE = 256 * 2**20
 FORMATS = "Control-M XML or JSON, composer text or a crontab"
 
-type Format = Literal["Control-M XML", "Control-M JSON", "composer", "crontab"]
+type Format = Literal["Control-M XML", "Control-M JSON", "composer", "crontab", "empty"]
 
 _COMPOSER = re.compile(
     r"\$[a-z]+|(?:schedule|jobstream|cpuname|cpuclass|domain|vartable|runcyclegroup|username|folder"
@@ -33,6 +33,8 @@ def read_source(path: Path, encoding: str) -> Source:
     try:
         with path.open("rb") as stream:
             data = stream.read(MAX_SIZE + 1)
+    except IsADirectoryError:
+        raise InvalidError(f"{file} is a folder; name its files, as in {path / '*'}") from None
     except OSError as error:
         raise InvalidError(f"cannot read {file}: {error.strerror}; give {FORMATS}") from None
     if len(data) > MAX_SIZE:
@@ -62,7 +64,7 @@ def _format_of(file: str, text: str) -> Format:
     # A row of stars is a comment to composer, and no entry to cron.
     first = re.search(r"^[ \t]*+(?!#|\*\*|\* +[A-Za-z]{2})(\S.*)", text, re.MULTILINE)
     if first is None:
-        raise broken(file, 1, f"this defines nothing; give {FORMATS}")
+        return "empty"
     line = first[1].rstrip()
     if SETTING.fullmatch(line) or _CRON_ENTRY.match(line):
         return "crontab"

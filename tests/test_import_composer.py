@@ -109,3 +109,15 @@ def test_what_does_not_convert(tmp_path, keywords, jobs, what):
 
 def test_priority_0_never_starts_by_itself(tmp_path):
     assert Imported(tmp_path, stream("ON MO PRIORITY 0")).job("S/J")["confirm"] is True
+
+
+@pytest.mark.parametrize("keywords", ["NEEDS 1 TAPE", "ONOVERLAP ENQUEUE"])
+def test_what_a_stream_holds_converts_only_for_one_job(tmp_path, keywords):
+    two = 'A DOCOMMAND "true"\nB DOCOMMAND "true" FOLLOWS A'
+    site = Imported(tmp_path, stream(keywords, "ONE"), stream(keywords, "TWO", two))
+    assert [job for job, _ in site.gaps] == ["TWO/A", "TWO/B"]
+
+
+def test_a_jobs_needs_add_to_its_streams(tmp_path):
+    site = Imported(tmp_path, stream("NEEDS 1 TAPE", jobs='J DOCOMMAND "true" NEEDS 2 TAPE'))
+    assert site.job("S/J")["needs"] == {"TAPE": 3}

@@ -215,3 +215,18 @@ def test_a_flow_passes_through_a_sub_folder(tmp_path):
     flow = {"Type": "Flow", "Sequence": ["a", "sub", "z"]}
     site = Imported(tmp_path, json.dumps({"f": {"Type": "Folder", **members, "flow": flow}}))
     assert [site.job(f"f/{name}")["after"] for name in "xyz"] == [["a"], ["a"], ["x", "y"]]
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    ['CYCLIC="1" INTERVAL="00005M" IND_CYCLIC="E"', 'CYCLIC="1" INTERVAL="00000M"', 'RETRO="1"'],
+)
+def test_what_would_start_at_other_times_is_unconverted(tmp_path, attributes):
+    site = Imported(tmp_path, folder(job("a", f'DAYS="ALL" {attributes}'), job("b")))
+    assert [name for name, _ in site.gaps] == ["f/a"]
+    assert not site.definitions.streams["f"].catch_up
+
+
+def test_a_folder_of_retroactive_jobs_catches_up(tmp_path):
+    site = Imported(tmp_path, folder(job("a", 'DAYS="ALL" RETRO="1"')))
+    assert (site.definitions.streams["f"].catch_up, site.gaps) == (True, [])

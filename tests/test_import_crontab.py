@@ -71,3 +71,36 @@ def test_the_system_form(tmp_path):
     assert (keys["user"], keys["run"]) == ("root", "/bin/a")
     with pytest.raises(DefinitionsError, match="--system"):
         Imported(tmp_path, "@daily root /bin/a\n")
+
+
+def test_a_crontabs_place_gives_its_form_and_user(tmp_path):
+    texts = {
+        "var/spool/cron/crontabs/ada": "@daily /bin/a\n",
+        "var/spool/cron/crontabs/idle": "# m h dom mon dow command\n",
+        "etc/crontab": "@daily root /bin/b\n",
+        "etc/cron.d/db": "@daily dba /bin/c\n",
+        "etc/cron.d/db.dpkg-old": "@daily dba /bin/d\n",
+    }
+    for name, text in texts.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    site = Imported(tmp_path, *(tmp_path / name for name in texts))
+    jobs = [site.job(name) for name in ("ada/a", "crontab/b", "db/c")]
+    assert [(keys["user"], keys["run"]) for keys in jobs] == [
+        ("ada", "/bin/a"),
+        ("root", "/bin/b"),
+        ("dba", "/bin/c"),
+    ]
+    assert [job for job, _ in site.gaps] == ["db-2/d"]
+    assert sum("still running" in note.what for note in site.report.notes) == 1
+
+
+@pytest.mark.parametrize(("line", "system"), [("daemon /bin/a", False), ("cd /srv && a", True)])
+def test_the_wrong_form_is_refused(tmp_path, line, system):
+    with pytest.raises(DefinitionsError, match="--system"):
+        Imported(tmp_path, f"@daily {line}\n", system=system)
+
+
+def test_a_line_that_never_fires_is_never_due(tmp_path):
+    site = Imported(tmp_path, "0 0 31 2 * /bin/a\n")
+    assert (site.days("source0/a"), site.gaps) == ([], [])

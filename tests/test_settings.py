@@ -21,6 +21,15 @@ def test_the_option_beats_the_variable_which_beats_the_state_folder(tmp_path, mo
     assert find_home(Path("option")).path == tmp_path / "option"
 
 
+def test_a_file_saved_on_windows(tmp_path):
+    home = Home(tmp_path)
+    home.settings.write_text("log_files = 3\r\n", "utf-8-sig")
+    assert load_settings(home) == Settings(log_files=3)
+    home.settings.write_text("log_files = 3\r\n", "utf-16")
+    with pytest.raises(InvalidError, match="save it as UTF-8"):
+        load_settings(home)
+
+
 def test_variables_override_the_file(tmp_path, monkeypatch):
     home = Home(tmp_path)
     assert load_settings(home) == Settings()
