@@ -10,6 +10,7 @@ import typer
 
 from ..schema.errors import InvalidError, UnreachableError
 from ..schema.requests import Apply, ListRuns, ListVersions
+from ..schema.runs import State
 from ..schema.views import Applied, RunView, StatusView, VersionView, WorkstationView
 from .client import Client
 from .options import RunMissed, Today, given
@@ -67,6 +68,12 @@ def apply(
         tell_outcome(applied)
         if request.today:
             _tell_of_failed(client, applied)
+            _tell_of_repeating(client, applied)
+        elif applied.differences and applied.version > 1:
+            say(
+                "that is for runs, and --today would include today's that have not started; "
+                "actions, resources, notify and the tree count at once"
+            )
         _await_confirmations(client, applied.version)
     else:
         say("\n".join([*_advice(applied), "nothing was changed"]))
@@ -115,11 +122,24 @@ def tell_outcome(applied: Applied) -> None:
         say("  `daybreak runs --state held` lists the rest; `release` takes patterns too")
 
 
+def _changed_runs(client: Client, applied: Applied, state: State) -> list[RunView]:
+    changed = {it.what for it in applied.differences if it.kind == "changed"}
+    runs = client.get("runs", ListRuns(state=state), list[RunView]) if changed else []
+    return [it for it in runs if it.attempts and f"job {it.stream}/{it.job}" in changed][:10]
+
+
+def _tell_of_repeating(client: Client, applied: Applied) -> None:
+    for run in _changed_runs(client, applied, "waiting"):
+        say(
+            f"{run.id} has started, so its repeats keep the old definition. To replace it:\n"
+            f"  daybreak cancel {run.id}\n"
+            f"  daybreak order {run.stream}/{run.job} --day {run.day} --again  # with any --var"
+        )
+
+
 def _tell_of_failed(client: Client, applied: Applied) -> None:
     """Someone who has corrected a job is about to rerun it, and would get the old one."""
-    changed = {it.what for it in applied.differences if it.kind == "changed"}
-    failed = client.get("runs", ListRuns(state="failed"), list[RunView]) if changed else []
-    for run in [it for it in failed if f"job {it.stream}/{it.job}" in changed][:10]:
+    for run in _changed_runs(client, applied, "failed"):
         say(
             f"{run.id} keeps its old definition, also in a rerun. To run the new one:\n"
             f"  daybreak order {run.stream}/{run.job} --day {run.day} --again  # with any --var\n"

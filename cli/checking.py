@@ -28,6 +28,8 @@ def check(defs: Defs) -> None:
         "jobs": sum(len(stream.jobs) for stream in definitions.streams.values()),
         "workstations": len(definitions.workstations),
     }
+    if definitions.actions:
+        counts["actions"] = len(definitions.actions)
     advice = advise(definitions)
     summary = ", ".join(count(n, noun.removesuffix("s")) for noun, n in counts.items())
     answer({**counts, "advice": advice}, [f"ok: {summary}"])

@@ -181,7 +181,11 @@ class Explainer:
 
     def _reasons(self, run: Run) -> list[_Reason]:
         reasons = list(self._own_reasons(run))
-        if run.status.state == "waiting":
+        if (status := run.status).state == "waiting":
+            if status.failing and status.due and status.due > self._facts.now:
+                fix = None if status.failing == "start" else f"daybreak log {run.order.id}"
+                text = f"{words.failure(status.failing, status)} at its last attempt"
+                reasons.append(_Reason(text, fix))
             reasons += self._gates(run)
             reasons += self._place(run)
             ready = not (reasons or self._clauses(run))

@@ -66,7 +66,8 @@ def test_every_command_has_an_example_and_takes_home_and_json():
     left = [build([])]
     for command in left:
         left += command.commands.values() if isinstance(command, TyperGroup) else []
-        assert "Example: `daybreak " in f"{command.help} {command.epilog}", command.name
+        text = f"{command.help} {command.epilog}".replace("`sudo ", "`")
+        assert "Example: `daybreak " in text, command.name
         assert {"home", "json"} <= {parameter.name for parameter in command.params}
     assert len(left) > 40
 

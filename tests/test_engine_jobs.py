@@ -209,6 +209,12 @@ def test_repeats_alert_once_until_ok_and_the_first_ok_releases_successors():
     assert site.alerts() == [("run.failed", "s/a")] * 2
 
 
+def test_why_tells_of_a_failed_repeat_until_one_is_ok():
+    site = Example('a: {run: exit 2 0, every: 1h, at: "01:00"}').until("01:30")
+    assert site.why("a").summary == "failed with exit code 2 at its last attempt"
+    assert site.until("02:30").why("a").summary == "waits for its next repeat, 03:00"
+
+
 def test_repeats_end_with_the_day_and_the_last_attempt_decides():
     site = Example("a: {run: exit 0 0 1, cron: '0 6,12,18 * * *'}").until(f"{TUESDAY} 01:00")
     assert (site.starts("a"), site.states("a")) == (["06:00", "12:00", "18:00"], "failed:exit")
