@@ -50,6 +50,8 @@ class Loop[N: Node[Any]]:
         self._complaints: dict[str, float] = {}
         self._view: SiteView | None = None
         self._rung = 0
+        if post.identity.master:
+            node.hearing.allow_for_broker()
         self.push(node.tick)
 
     def consumer(self, box: Box, *, exclusive: bool = False) -> Consumer:
@@ -190,6 +192,7 @@ class Loop[N: Node[Any]]:
 
     def _connected(self) -> None:
         self.node.links.reconnected()
+        self.node.hearing.connected(self.node.monotonic)
 
     def _open(self, sealed: bytes) -> None:
         try:
