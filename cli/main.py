@@ -139,6 +139,8 @@ def _for_the_user(error: Exception) -> DaybreakError:
             return error
         case UnicodeEncodeError():
             return InvalidError("an argument or a file's name is not UTF-8; write it in UTF-8")
+        case PermissionError(filename=str(path)):
+            return DaybreakError(f"{path}: Permission denied; use another place, or get access")
         case OSError(strerror=str(cause)):
             return DaybreakError(f"{error.filename}: {cause}" if error.filename else cause)
     return DaybreakError(

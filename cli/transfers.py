@@ -161,7 +161,9 @@ def transfers(
 
 
 def host_key(
-    url: Annotated[str, typer.Argument(metavar="URL", help="As in sftp://host:2222/, or host:2222.")],
+    url: Annotated[
+        str, typer.Argument(metavar="URL", help="As in sftp://host:2222/, or host:2222.")
+    ],
 ) -> None:
     """Print an SFTP server's host key, to pin as an action's `host_key`.
 

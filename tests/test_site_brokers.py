@@ -206,8 +206,9 @@ def test_the_domain_gives_up_its_broker_and_its_workstations_move(site):
     runs, url = site.start_trip(), str(Url.parse(site.own.url)._replace(login=""))
     assert "nothing is changed" in site["osa1"].cli("broker", "move", url, code=3).stderr
     del definitions["domains"]["apac"]["broker"]
-    main.apply(definitions, code=None)
+    said = main.apply(definitions, code=None).stderr
     for name in ("tok1", "osa1"):
+        assert f"{name} is cut off by its change of broker" in said
         eventually(
             lambda name=name: not site[name].cli("broker", "move", url, code=None).returncode
         )
