@@ -87,13 +87,21 @@ def check_streams(definitions: Definitions, root: Node, scope: Scope) -> None:
     roots = [domain for domain in definitions.domains.values() if domain.parent is None]
     main = roots[0].manager if len(roots) == 1 else None
     unsure = not scope.complete or scope.rejected(root.at("site", "new_day"))
+    holders = {it: name for name, each in definitions.streams.items() for it in each.holds or ()}
     for name, stream in definitions.streams.items():
         stream_node = root.at("streams", name)
         openings = () if unsure else _openings(site, stream.timezone)
         _check_stream(stream, openings, stream_node, scope)
+        _check_holds(stream, definitions, stream_node, scope)
         nodes = stream_node.under("jobs")
         for job_name, job in stream.jobs.items():
             node = nodes[job_name]
+            for resource in holders.keys() & job.needs if job.needs else ():
+                scope.reject(
+                    node.at("needs", resource),
+                    f"stream {holders[resource]} holds this resource, and the two could deadlock; "
+                    "move this to its stream's `holds`, or use another resource",
+                )
             _check_job(job, node, scope)
             if job.at and job.until:
                 _check_order(job.at, job.until, "at", openings, node.at("until"), scope)
@@ -183,6 +191,17 @@ def _check_order(
 
 def into_day(time: TimeOfDay, opening: int) -> int:
     return (time.seconds - opening) % DAY_SECONDS + time.days * DAY_SECONDS
+
+
+def _check_holds(stream: Stream, definitions: Definitions, node: Node, scope: Scope) -> None:
+    for name, units in (stream.holds or {}).items():
+        resource = definitions.resources.get(name)
+        if resource and units > resource.count:
+            problem = f"holds {units}, but the resource has only {resource.count}; raise its count"
+            scope.reject(node.at("holds", name), problem)
+        elif resource and resource.workstation:
+            problem = "a stream can hold only a shared resource; remove that one's `workstation`"
+            scope.reject(node.at("holds", name), problem)
 
 
 def _check_needs(

@@ -289,6 +289,10 @@ class Stream(Definition, frozen=True, kw_only=True, rename={"except_": "except"}
     vars: Annotated[dict[Variable, AnyText], "Variables that an order may set, with defaults."] = {}
     catch_up: Annotated[bool, "Order the days missed in an outage."] = False
     limit: Annotated[Count | None, "Jobs at once."] = None
+    holds: Annotated[
+        dict[Annotated[str, NameIn("resources")], Count] | None,
+        "Units of resources that each instance keeps from its first job to its last.",
+    ] = None
 
 
 class Notify(Definition, frozen=True, kw_only=True):

@@ -41,6 +41,7 @@ class NodeState(Struct, kw_only=True, omit_defaults=True):
     drained: bool = False
     doubt_since: float | None = None  # timed starts after this wait for `clock confirm`
     doubt_jump: float = 0.0
+    holdings: dict[str, dict[str, int]] = {}  # the master's: the claims of streams' instances
 
 
 class Cycle(Struct):

@@ -105,6 +105,7 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     # Units by claim. The slot and a local `overlap` are implied.
     local: dict[str, int] | None = None  # granted by its own agent
     shared: dict[str, int] | None = None  # granted by the master
+    held: dict[str, int] | None = None  # likewise, to its whole instance
 
     @property
     def name(self) -> str:

@@ -21,6 +21,7 @@ calendars:
   plant: {weekend: [fri, sat], closed: [2027-08-02], open: [2027-12-18]}
 resources:
   db: 4
+  lane: 2
   tape: {count: 1, workstation: lon3}
 actions:
   upload:
@@ -59,6 +60,7 @@ streams:
     except: {dates: [2027-03-01]}
     catch_up: true
     limit: 4
+    holds: {lane: 1}
     vars: {REGION: emea}
     defaults:
       retries: 2

@@ -59,6 +59,7 @@ def test_every_key_is_read():
         weekend=(4, 5), closed=(date(2027, 8, 2),), open=(date(2027, 12, 18),)
     )
     assert site.resources == {
+        "lane": Resource(count=2),
         "db": Resource(count=4),
         "tape": Resource(count=1, workstation="lon3"),
     }
