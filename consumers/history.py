@@ -59,6 +59,8 @@ class History:
         graph, today = self._plan.graph, self._plan.state.day
         targets = {each.target for order in orders for each in order.predecessors}
         if targets:
+            if any(order.day < today for order in orders):  # part of an instance may have left
+                self.recall_targets(targets)
             targets -= {order.id for order in orders}
             targets -= {order.group for order in orders} if targets else set()
         self.recall_targets(targets)

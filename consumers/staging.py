@@ -65,7 +65,8 @@ class Stager:
         if today:
             for day, runs in sorted(plan.graph.days.items()):
                 if day < plan.state.day and not all(run.status.begun for run in runs.values()):
-                    self._engine.stage(day, self._orders(day, plan.now), {}, whole=False)
+                    carried = [it for it in self._orders(day, plan.now) if it.id in runs]
+                    self._engine.stage(day, self._ground(carried), {}, whole=False)
             held = self._stage_today(run_missed)
         # In one turn, since the days wait for each other's runs. New big days follow in pieces.
         is_small = sum(len(it.jobs) for it in planner.definitions.streams.values()) <= PIECE_RUNS
@@ -104,7 +105,7 @@ class Stager:
         if day in self._unstaged:
             size = PIECE_RUNS * (1 + len(plan.memory.keys) // _WORKSTATIONS_IN_A_PIECE)
             piece = list(islice(self._unstaged[day], size))
-            self._engine.stage_more(self._history.ground(piece, self._is_manual))
+            self._engine.stage_more(self._ground(piece))
             if len(piece) == size:
                 return
             self._note_staged(day, len(plan.graph.days.get(day, ())))
@@ -125,6 +126,10 @@ class Stager:
 
     def _stage(self, day: str) -> None:
         orders = self._orders(day)
+        if day < self._plan.state.day:
+            # If part of it was staged before an outage, that part may have run and left the plan.
+            self._history.recall(order.id for order in orders)
+        orders = self._ground(orders)
         self._engine.stage(day, orders, {}, whole=True)
         self._note_staged(day, len(orders))
 
@@ -135,7 +140,7 @@ class Stager:
 
     def _stage_today(self, run_missed: bool) -> list[str]:
         plan = self._plan
-        orders = self._orders(plan.state.day, since=plan.now)
+        orders = self._ground(self._orders(plan.state.day, since=plan.now))
         late = set() if run_missed else missed(orders, plan.now, self.planner.clock)
         held = [order.id for order in orders if order.id in late and order.id not in plan.runs]
         self._engine.stage(plan.state.day, orders, dict.fromkeys(held, _MISSED), whole=True)
@@ -155,7 +160,10 @@ class Stager:
                 for order in self._manual(stream, day, instance, manual)[0]:
                     if (run := self._plan.runs.get(order.id)) and run.order.manual == manual:
                         orders[order.id] = order
-        return self._history.ground(list(orders.values()), self._is_manual)
+        return list(orders.values())
+
+    def _ground(self, orders: list[Order]) -> list[Order]:
+        return self._history.ground(orders, self._is_manual)
 
     # By hand.
 
@@ -176,7 +184,7 @@ class Stager:
             )
         if not orders:
             raise RefusedError(f"no job of {stream} is due on {day}; order one as {stream}/JOB")
-        orders = self._history.ground(orders, self._is_manual)
+        orders = self._ground(orders)
         run_ids = [order.id for order in orders]
         note = f"ordered on hold by {details.get('user')}"
         self._engine.order(orders, dict.fromkeys(run_ids, note) if request.hold else {})

@@ -105,6 +105,7 @@ class AgentEngine(Engine):
         if peer != MASTER:
             known = {run.order.id: run.status for run in own if peer in self._audience(run)}
             plan.send(peer, Report(known))
+            self.helm.give_up_starts(peer)
             self.helm.resend(peer)
             return
         for run in own:
@@ -117,6 +118,7 @@ class AgentEngine(Engine):
     def renewed(self) -> None:
         self.plan.state.reconciled = False
         self.plan.save_state()
+        self.helm.forget_all()
 
     def receive(self, sender: str, message: Message) -> None:
         if isinstance(message, Report):
@@ -244,9 +246,12 @@ class AgentEngine(Engine):
         if run is None:
             self.plan.add(run := Run(copy.order, copy.status, Custody()))
             return run
+        moved = False
         if copy.order != run.order:
+            # After a restore, two owners' revisions may have been counted apart.
+            moved = copy.order.workstation != run.order.workstation
             self.plan.reorder(run, copy.order)
-        if copy.status.revision > run.status.revision:
+        if moved or copy.status.revision > run.status.revision:
             self.plan.take_status(run, copy.status)
         return run
 

@@ -16,6 +16,7 @@ from .owner import Owner
 from .plan import Plan, carried_through
 from .pools import Pools
 from .shipper import Shipper
+from .steering import Helm
 from .transfers import is_watched
 
 # Added to a revision when the master overrules an owner, to pass any that it has not seen.
@@ -25,10 +26,11 @@ _RESTORED = "the master's store was replaced"
 
 class Custodian:
     def __init__(
-        self, plan: Plan, owner: Owner, shipper: Shipper, grants: Grants, pools: Pools
+        self, plan: Plan, owner: Owner, helm: Helm, shipper: Shipper, grants: Grants, pools: Pools
     ) -> None:
         self._plan = plan
         self._owner = owner
+        self._helm = helm
         self._shipper = shipper
         self._grants = grants
         self._pools = pools
@@ -103,9 +105,12 @@ class Custodian:
                 self._take_offer(run, version)
         for run_id, status in answer.given_up.items():
             if (run := self.held_by(sender, run_id)) and run.custody.recalled:
-                self._plan.take_status(run, status)
+                if run.custody.successor:  # or it goes as it stood here, and is alerted if open
+                    self._plan.take_status(run, status)
                 self._shipper.copy(run_id, sender)
                 self._replace(run, run.custody.successor)
+            elif run_id in self._plan.runs:  # it was another's all along, of which it knows nothing
+                self._shipper.copy(run_id, sender)
         for run_id in answer.kept:
             if run := self.held_by(sender, run_id):
                 _clear_intent(run)
@@ -170,8 +175,9 @@ class Custodian:
         """Agree with an agent on its runs. `believe` lets it tell the master of orders too."""
         plan = self._plan
         theirs = {copy.order.id: copy for copy in inventory.runs if copy.order.workstation == name}
-        for copy in theirs.values():
-            self._alert_unheard(copy)
+        for run_id, copy in theirs.items():
+            if run_id not in plan.runs:
+                self._alert_unheard(copy, Status())
         for run_id, copy in theirs.items() if inventory.trusted else ():
             if believe or (run_id not in plan.runs and is_watched(copy.order)):
                 self._believe(copy)
@@ -183,9 +189,8 @@ class Custodian:
             elif known and inventory.trusted:
                 self._resume(run, known)
             else:
-                if known and known.status.revision >= run.status.revision:
-                    self._take_offer(run, known.order.version)
-                    plan.take_status(run, known.status)
+                if known and _is_news(known.status, run.status):
+                    self._take_known(run, known)
                     if known.status.state == "running":  # its agent will find the process
                         self._resume(run, known)
                         continue
@@ -198,12 +203,17 @@ class Custodian:
             if self._shipper.oversees(name, run):
                 self._shipper.copy(run.order.id, name)
 
-    def _alert_unheard(self, copy: Copy) -> None:
+    def _take_known(self, run: Run, known: Copy) -> None:
+        self._alert_unheard(known, run.status)
+        self._take_offer(run, known.order.version)
+        self._plan.take_status(run, known.status)
+
+    def _alert_unheard(self, copy: Copy, heard: Status) -> None:
         """The alert of a bad end was lost with the link, or with the master's store."""
-        run, status = self._plan.runs.get(copy.order.id), copy.status
+        status = copy.status
         if status.state not in ("failed", "skipped") or status.reason == "branch":
             return
-        if run and (run.status.revision >= status.revision or run.status.reason == status.reason):
+        if _ending(status) == _ending(heard):
             return
         if status.note == words.MISSED:
             self._owner.count_missed(copy.order.day)
@@ -233,8 +243,7 @@ class Custodian:
     def _resume(self, run: Run, known: Copy) -> None:
         """The agent has the run. Only what was in the link is lost."""
         intended = _intended(run)
-        self._take_offer(run, known.order.version)
-        self._plan.take_status(run, known.status)
+        self._take_known(run, known)
         self._plan.touched[run.order.id] = run
         _clear_intent(run)
         self._shipper.hand_over(run)
@@ -243,6 +252,7 @@ class Custodian:
     def _take_back(self, runs: list[Run], why: str, *, hold_all: bool = False) -> None:
         """Nobody can say what became of these, so none goes on without an operator."""
         plan, held = self._plan, []
+        self._helm.presume_obeyed(runs)
         for run in runs:
             order, status, intended = run.order, run.status, _intended(run)
             status.revision += _OVERRULE
@@ -262,6 +272,22 @@ class Custodian:
         if held:
             message = f"held {words.some(held)}, which may have run already: {why}"
             plan.emit("runs.held", runs=len(held), message=f"{message}; check, then release")
+
+
+def _is_news(restored: Status, heard: Status) -> bool:
+    """Whether an old copy of an agent's store knows more than the master has heard.
+
+    Revisions cannot say: the copy counts on from the backup until it learns that it is old.
+    """
+    if restored.attempts != heard.attempts:
+        return restored.attempts > heard.attempts
+    if heard.finished or restored.reason in ("window", "expired"):  # it only saw the time pass
+        return False
+    return restored.revision >= heard.revision
+
+
+def _ending(status: Status) -> tuple[str | None, int, bool]:
+    return status.reason, status.attempts, status.note == words.MISSED
 
 
 def _intended(run: Run) -> Order | None:

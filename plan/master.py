@@ -45,7 +45,9 @@ class MasterEngine(Engine):
         self._grants = Grants(plan, self.conditions)
         self._shipper = Shipper(plan)
         self._deadlines = Deadlines(plan)
-        self.custodian = Custodian(plan, self.owner, self._shipper, self._grants, self._pools)
+        self.custodian = Custodian(
+            plan, self.owner, self.helm, self._shipper, self._grants, self._pools
+        )
         self._links: dict[str, bool] = {}  # whether each is up, once that is known
         self._missed_on: dict[str, str] = {}
         self._heard_all = False  # since it started, each link has been found up or down
@@ -164,8 +166,7 @@ class MasterEngine(Engine):
         for name in list(self.plan.memory.keys):
             standing = self._change_standing(name)
             standing.syncing = standing.restored = True
-        for key in list(self.plan.memory.steerings):
-            self.plan.memory.steerings.drop(key)  # they may have been obeyed since
+        self.helm.forget_all()
 
     def _change_standing(self, name: str) -> Standing:
         standing = self.custodian.standing(name)

@@ -54,6 +54,8 @@ class Owner:
         if order.spec.transfer != run.order.spec.transfer:
             run.status.source_seen, run.status.queued = False, None
         self._plan.reorder(run, order)
+        if order.day < self._plan.state.day:  # its carry_days may be fewer now
+            self._expire(run)
 
     def track(self, run: Run) -> None:
         order = run.order

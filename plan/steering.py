@@ -11,6 +11,8 @@ from .owner import Dispatcher, Owner
 from .plan import Plan
 from .transitions import unfit
 
+_STARTING = ("rerun", "release")
+
 
 class Helm:
     def __init__(self, plan: Plan, owner: Owner, dispatcher: Dispatcher) -> None:
@@ -49,6 +51,45 @@ class Helm:
         for steering in list(self._plan.memory.steerings.values()):
             if runs := [run_id for run_id, each in steering.waiting.items() if each == owner]:
                 self._dispatch(steering, runs)
+
+    def presume_obeyed(self, runs: list[Run]) -> None:
+        """Their owner's store is gone. Sent again, a command that starts one might do so twice."""
+        plan, lost = self._plan, {run.order.id: run for run in runs}
+        steerings = list(plan.memory.steerings.values())
+        starts = (each.waiting for each in steerings if each.command.verb in _STARTING)
+        risky = {run_id for waiting in starts for run_id in waiting if run_id in lost}
+        for steering in steerings:
+            command, result = steering.command, steering.result
+            for run_id in [run_id for run_id in steering.waiting if run_id in risky]:
+                run = lost[run_id]
+                if run.status.state == "running":
+                    result.refused[run_id] = "its attempt was lost"
+                elif why := unfit(command.verb, run.order, run.status):
+                    result.refused[run_id] = why
+                else:
+                    self._perform(run, command)
+                    result.done.append(run_id)
+                del steering.waiting[run_id]
+                self._dispatch(steering, [])
+
+    def give_up_starts(self, owner: str) -> None:
+        """Likewise at a manager, which cannot hold the runs and so can only say so."""
+        for steering in list(self._plan.memory.steerings.values()):
+            verb = steering.command.verb
+            runs = [run_id for run_id, each in steering.waiting.items() if each == owner]
+            if runs and verb in _STARTING:
+                why = f"{owner} has a new store, and may have obeyed already; check, and try again"
+                for run_id in runs:
+                    del steering.waiting[run_id]
+                    steering.result.refused[run_id] = why
+                    if run := self._plan.runs.get(run_id):
+                        self._plan.emit_about(run, "run.alert", message=f"no {verb}: {why}")
+                self._dispatch(steering, [])
+
+    def forget_all(self) -> None:
+        """This store is an old copy, so its commands may have been obeyed since."""
+        for key in list(self._plan.memory.steerings):
+            self._plan.memory.steerings.drop(key)
 
     def forget_answered(self) -> None:
         steerings = self._plan.memory.steerings

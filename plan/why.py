@@ -189,16 +189,30 @@ class Explainer:
             reasons += self._gates(run)
             reasons += self._place(run)
             ready = not (reasons or self._clauses(run))
-            reasons += self._claims(run, ready)
+            reasons += self._claims(run)
             if ready and not reasons:
-                asks = run.status.ask and needs_grant(run.order, self._facts.setup)
-                granted = run.custody.granted == run.status.ask
-                wait = "waits for the master's grant" if asks and not granted else "is next in line"
-                if asks and not granted and run.order.shared:
-                    wanted = words.some([words.claim(claim) for claim in run.order.shared])
-                    wait += f" of {wanted}, which a run that waits for a slot may hold"
-                reasons.append(_Reason(wait))
+                reasons.append(_Reason(self._turn(run)))
         return reasons
+
+    def _turn(self, run: Run) -> str:
+        """The running runs leave it room, so one that has yet to start is in its way."""
+        order, ask = run.order, run.status.ask
+        for claim, units, holders in self._holders(run):
+            if holders:
+                return f"{_wanted(claim, units)}, and stands behind a run that needs more"
+        by_master = needs_grant(order, self._facts.setup)
+        if by_master and ask and run.custody.granted != ask:
+            wait = "waits for the master's grant"
+            if order.shared:
+                wanted = words.some([words.claim(claim) for claim in order.shared])
+                wait += f" of {wanted}, which a run that waits for a slot may hold"
+            return wait
+        if not ask and order.local:
+            wanted = words.some([words.claim(claim) for claim in order.local])
+            return f"waits for {wanted}, which a run that is about to start may hold"
+        if not ask and by_master and not order.spec.overlap:
+            return f"may not overlap itself, and another run of {order.name} may be about to start"
+        return "is next in line"
 
     def _gates(self, run: Run) -> Iterator[_Reason]:
         facts, order, status = self._facts, run.order, run.status
@@ -261,28 +275,33 @@ class Explainer:
         elif facts.silent_since(name) is not None:
             yield _Reason(f"belongs to {name}, whose link is down; it may have gone on there")
 
-    def _claims(self, run: Run, ready: bool) -> Iterator[_Reason]:
-        facts, order = self._facts, run.order
-        local = local_claims(run)
-        here = [each for each in facts.running() if each.order.workstation == order.workstation]
-        for claim, units in (local | (order.shared or {})).items():
-            shared = claim in (order.shared or ())
-            holders = {
-                each.order.id: (each, held)
-                for each in (facts.running() if shared else here)
+    def _holders(self, run: Run) -> Iterator[tuple[str, int, list[tuple[Run, int]]]]:
+        """Each of its claims and its units, with the running runs that have some, and theirs."""
+        order = run.order
+        for claim, units in (local_claims(run) | (order.shared or {})).items():
+            rivals = self._facts.running() if claim in (order.shared or ()) else self._beside(run)
+            holders = [
+                (each, held)
+                for each in rivals
                 if (held := (local_claims(each) | (each.order.shared or {})).get(claim))
-            }
+            ]
+            yield claim, units, holders
+
+    def _beside(self, run: Run) -> list[Run]:
+        name = run.order.workstation
+        return [each for each in self._facts.running() if each.order.workstation == name]
+
+    def _claims(self, run: Run) -> Iterator[_Reason]:
+        facts, order, here = self._facts, run.order, self._beside(run)
+        for claim, units, holders in self._holders(run):
             limit = capacity(facts.setup.capacities, claim)
             wanted = _wanted(claim, units)
             if units > limit:
                 yield _Reason(f"{wanted}, but there are only {limit}", "raise its count, and apply")
-            elif sum(held for _, held in holders.values()) + units > limit:
-                since = min(each.status.started or facts.now for each, _ in holders.values())
-                yield _Reason(
-                    f"{wanted}, held by {words.some(holders)}{self._when(' since ', since)}"
-                )
-            elif holders and ready:
-                yield _Reason(f"{wanted}, and stands behind a run that needs more")
+            elif sum(held for _, held in holders) + units > limit:
+                names = words.some([each.order.id for each, _ in holders])
+                since = min(each.status.started or facts.now for each, _ in holders)
+                yield _Reason(f"{wanted}, held by {names}{self._when(' since ', since)}")
         station = facts.setup.tree.workstations.get(order.workstation)
         if station and order.spec.run is not None and len(here) >= station.slots:
             names = words.some([each.order.id for each in here])

@@ -25,6 +25,14 @@ def test_random_sites_keep_the_promises(first):
     assert attempts > 5 * BATCH  # an idle site would keep them too
 
 
+# Each once showed a fault. A change to the scenario gives them other stories.
+@pytest.mark.parametrize(
+    "seed", [781, 883, 1162, 1521, 2062, 2531, 3179, 3233, 3249, 3409, 3862, 4258, 5131, 5938]
+)
+def test_a_seed_that_once_failed(seed):
+    assert simulate(seed).processes
+
+
 def test_a_seed_always_tells_the_same_story():
     assert simulate(3).events == simulate(3).events
 

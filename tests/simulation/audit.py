@@ -106,12 +106,18 @@ class Audit:
             return
         carried = date.fromisoformat(run.status.entered or run.order.day)
         carried += timedelta(run.order.spec.carry_days)
-        assert str(carried) >= self._today, f"{run.order.id} has outstayed its carry_days"
+        stays = str(carried) >= self._today or self._ran_through_new_day(run)
+        assert stays, f"{run.order.id} has outstayed its carry_days"
         texts = [each.text for each in self._console.why(run.order.id).blockers]
         for text in texts:
             if text.startswith("waits for file") and len(texts) > 1:
                 continue  # its agent looks for the file only once all else is met
             assert self._is_true(run, text), f"{run.order.id} {text}, which is not so"
+
+    def _ran_through_new_day(self, run):
+        """New Day does not touch a running job, so its retry has until the next one."""
+        host = self._world.hosts.get(run.order.workstation)
+        return host and host.node and (run.status.ended or 0) >= host.node.plan.state.day_began
 
     def _is_true(self, run, text):
         order, status, now = run.order, run.status, self._world.master.wall
@@ -130,6 +136,12 @@ class Audit:
             return any(self._outranks(other, run) for other in self._runs.values())
         if "a run that waits for a slot" in text:
             return any(self._holds_for_slot(other, run) for other in self._runs.values())
+        if "about to start" in text:
+            return any(_holds_beside(other, run) for other in self._runs.values())
+        if text.endswith("at its last attempt"):
+            ends = [it.end for it in self._world.processes if it.order.id == order.id]
+            code = re.search(r"exit code (\d+)", text)
+            return status.failing and (not code or any(it.exit_code == int(code[1]) for it in ends))
         if "pool" in text:
             return self._pool_is_no_help(run)
         host = self._world.hosts.get(order.workstation)
@@ -182,6 +194,14 @@ class Audit:
                 if len(busy) < workstation.slots and not _is_drained(self._world.hosts[name]):
                     return False
         return True
+
+
+def _holds_beside(other, run):
+    status = other.status
+    holds = status.state == "waiting" and status.ask
+    holds = holds and (status.firm or other.custody.granted == status.ask)
+    here = other.order.workstation == run.order.workstation
+    return holds and here and _claims(other) & _claims(run)
 
 
 def _is_drained(host):

@@ -82,6 +82,7 @@ class Console:
         key, master = f"{name} {next(self._numbers)}".encode(), world.master
         world.hosts[name] = host = AgentHost(world, name, key)
         master.push(partial(master.node.membership.knock, name, Knock(ticket["token"], key, "")))
+        master.if_uncommitted.append(host.fail_to_join)
         host.start()
         return True
 

@@ -24,6 +24,7 @@ class Host:
         self.skew = 0.0  # of its wall clock
         self.wake = inf
         self.doom = None  # (turns to go, "before" or "after" the commit, what happens then)
+        self.if_uncommitted = []  # what follows if it crashes before its next commit
         self._inbox = []
 
     @property
@@ -45,6 +46,8 @@ class Host:
 
     def crash(self):
         self.node, self.wake, self.doom, self._inbox = None, inf, None, []
+        while self.if_uncommitted:
+            self.if_uncommitted.pop()()
 
     def push(self, step):
         self._inbox.append(step)
@@ -76,6 +79,7 @@ class Host:
             self.crash()
             then()
             return
+        self.if_uncommitted.clear()
         world.committed(self, effects)
         if self.doom and (effects.changed or effects.ordered or effects.events):
             self.doom = (turns - 1, when, then)
@@ -177,6 +181,11 @@ class AgentHost(Host):
     def reboot(self):
         self.crash()
         self.machine.reboot()
+
+    def fail_to_join(self):
+        """`daybreak join` starts no agent unless the master has taken its knock."""
+        self.crash()
+        self.key = b""
 
     def reconnect(self):
         super().reconnect()
