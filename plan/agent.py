@@ -340,7 +340,7 @@ class AgentEngine(Engine):
             for run_id, run in plan.touched.items():
                 if run.status.state == "running":
                     continue
-                if run.order.shared or run.order.spec.pool:
+                if run.order.shared or run.order.held or run.order.spec.pool:
                     effects.urgent.add(MASTER)
                 for peer in self._watchers(run):
                     effects.urgent.add(peer or MASTER)  # "" is a pool's run, still at the master

@@ -26,6 +26,7 @@ class StreamBlueprint:
         self.name = f"{stream}/*"
         self.definition = definition
         self.timezone = definition.timezone or timetables.clock.timezone
+        self.held = {NEED + name: n for name, n in (definition.holds or {}).items()} or None
         self.days = None
         if definition.schedule:
             self.days = timetables.calendars.days(definition.schedule, definition.except_)

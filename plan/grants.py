@@ -8,6 +8,7 @@ from ..schema.messages import Grant
 from ..schema.runs import Run
 from .arbiter import Arbiter, rank
 from .conditions import Conditions
+from .holdings import Holdings
 from .plan import Plan
 
 
@@ -21,10 +22,12 @@ class Grants:
         self._plan = plan
         self._conditions = conditions
         self._arbiter = Arbiter()
+        self._holdings = Holdings(plan)
         self._asks: dict[str, int] = {}  # the ask that each queued or holding run is known by
 
     def resize(self, capacities: dict[str, int]) -> None:
         self._arbiter.resize(capacities)
+        self._holdings.resize(capacities)
 
     def review(self, run: Run) -> None:
         order, status = run.order, run.status
@@ -32,11 +35,14 @@ class Grants:
             self.release(run)
             return
         met = status.state == "running" or self._conditions.met(run)
+        if not met:
+            self._holdings.withdraw(run)
+        met = met and self._holdings.admits(run)
         held = holds_grant(run)
         if self._asks.get(order.id) != status.ask or not (met or held):
-            self.release(run)
+            self._free(run)
         if held and not self._arbiter.holds(order.id):
-            self.release(run)
+            self._free(run)
             self._arbiter.take(order.id, order.shared or {})
             self._asks[order.id] = status.ask
         elif met and order.id not in self._asks:
@@ -46,10 +52,15 @@ class Grants:
             self._plan.send(order.workstation, Grant(order.id, status.ask, granted=False))
 
     def release(self, run: Run) -> None:
+        self._holdings.withdraw(run)
+        self._free(run)
+
+    def _free(self, run: Run) -> None:
         if self._asks.pop(run.order.id, None):
             self._arbiter.release(run.order.id)
 
     def grant(self) -> None:
+        self._holdings.settle()
         for ticket in self._arbiter.grants():
             run = self._plan.runs[ticket.key]
             run.custody.granted = run.status.ask

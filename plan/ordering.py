@@ -136,6 +136,7 @@ class Planner:
             never=never,
             local=job.local,
             shared=job.shared,
+            held=stream.held,
         )
         return _with_conditions(order, job) if job.has_conditions else order
 

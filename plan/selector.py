@@ -17,7 +17,7 @@ _HOLDER_BOOST = 1000  # a run that holds resources gets the next slot, so that t
 
 
 def needs_grant(order: Order, setup: Setup) -> bool:
-    if order.shared or order.wait_for or order.wait_for_any:
+    if order.shared or order.held or order.wait_for or order.wait_for_any:
         return True
     workstation = setup.tree.workstations.get(order.workstation)
     return workstation is not None and workstation.kind == "standard"
@@ -137,7 +137,7 @@ class Selector:
         order, plan = run.order, self._plan
         wanted = [f"condition {words.condition(key)}" for key in order.wait_for]
         wanted += [f"condition {words.condition(key)}" for key in order.wait_for_any]
-        wanted += [words.claim(claim) for claim in order.shared or ()]
+        wanted += [words.claim(claim) for claim in (*(order.held or ()), *(order.shared or ()))]
         plan.waiting_for(run, words.some(wanted) or "the master's grant")
         plan.touch(run)
         run.status.ask, run.status.firm = run.status.revision, firm

@@ -189,6 +189,7 @@ class Explainer:
             reasons += self._gates(run)
             reasons += self._place(run)
             ready = not (reasons or self._clauses(run))
+            reasons += self._holdings(run)
             reasons += self._claims(run)
             if ready and not reasons:
                 reasons.append(_Reason(self._turn(run)))
@@ -196,7 +197,11 @@ class Explainer:
 
     def _turn(self, run: Run) -> str:
         """The running runs leave it room, so one that has yet to start is in its way."""
-        order, ask = run.order, run.status.ask
+        order, ask, holdings = run.order, run.status.ask, self._facts.state.holdings
+        for claim, units in (order.held or {}).items() if order.group not in holdings else ():
+            if any(claim in each for each in holdings.values()):
+                wanted = f"{_wanted(claim, units)} for its stream"
+                return f"{wanted}, and stands behind a stream that needs more"
         for claim, units, holders in self._holders(run):
             if holders:
                 return f"{_wanted(claim, units)}, and stands behind a run that needs more"
@@ -274,6 +279,17 @@ class Explainer:
             yield _Reason(f"waits for {name}, which {state}", f"daybreak enroll {name}")
         elif facts.silent_since(name) is not None:
             yield _Reason(f"belongs to {name}, whose link is down; it may have gone on there")
+
+    def _holdings(self, run: Run) -> Iterator[_Reason]:
+        facts, claims = self._facts, run.order.held
+        if not claims or run.order.group in facts.state.holdings:
+            return
+        for claim, units in claims.items():
+            holders = {name: it[claim] for name, it in facts.state.holdings.items() if claim in it}
+            wanted = f"{_wanted(claim, units)} for its stream"
+            if sum(holders.values()) + units > capacity(facts.setup.capacities, claim):
+                by = f"held by {words.some(holders)}" if holders else "but there are not so many"
+                yield _Reason(f"{wanted}, {by}")
 
     def _holders(self, run: Run) -> Iterator[tuple[str, int, list[tuple[Run, int]]]]:
         """Each of its claims and its units, with the running runs that have some, and theirs."""
