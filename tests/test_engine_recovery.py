@@ -171,3 +171,53 @@ def test_an_agent_with_part_of_a_day_does_not_take_it_for_the_whole(monkeypatch)
     assert not site.starts("last@2027-03-03")
     world.heal(island)
     assert site.until("2027-03-03 07:00").states("t/b@2027-03-03", "last@2027-03-03") == "ok ok"
+
+
+@pytest.mark.parametrize("verb", ["rerun", "release"])
+def test_a_command_that_a_lost_store_may_have_obeyed_is_not_sent_again(verb):
+    site = Example("a: {run: x, at: '01:00', workstation: far}", rest=TREE)
+    if verb == "release":
+        site.steer("hold", "a")
+    world, far = site.until("02:00").world, site.world.hosts["far"]
+    site.send(r.Steer(verb=verb, runs=["s/a@2027-03-01"]))
+    world.run(1, until=lambda: far.machine.alive)
+    island, starts = world.cut("far"), site.starts("a")
+    assert starts[-1] == "02:00"
+    assert site.until("03:00").install("far")
+    world.heal(island)
+    assert (site.until("04:00").states("a"), site.starts("a")) == ("held", starts)
+    assert len(site.events("runs.held")) == 1
+
+
+def test_a_manager_does_not_send_a_rerun_again_to_a_new_store():
+    tree = """
+    domains: {root: {manager: main}, east: {parent: root, manager: near}}
+    workstations: {main: {}, far: {domain: east}, near: {domain: east, gateway: true}}
+    """
+    site = Example("a: {run: x, at: '01:00', workstation: far}", rest=tree).until("02:00")
+    world, far, near = site.world, site.world.hosts["far"], site.world.hosts["near"]
+    site.send(r.Steer(verb="rerun", runs=["s/a@2027-03-01"]), near)
+    world.run(1, until=lambda: far.machine.alive)
+    island = world.cut("far")
+    assert site.until("03:00").install("far")
+    world.network.wipe()  # of the old store's answer
+    world.heal(island)
+    assert site.until("04:00").starts("a") == ["01:00", "02:00"]
+    assert "may have obeyed already" in site.events("run.alert")[0]["message"]
+
+
+def test_a_restored_agent_that_finds_a_window_closed_does_not_undo_the_outcome():
+    site = Example(
+        "a: {run: x, at: '01:00', until: '02:00', late: {end: '02:00'}, workstation: far}",
+        rest=TREE,
+    )
+    image = site.world.hosts["far"].disk.copy()
+    site.until("02:30").world.tick()
+    restore(site.until("03:00"), "far", image)
+    assert site.until("04:00").states("a") == "ok"
+
+
+def test_fewer_carry_days_expire_a_run_that_is_carried_already():
+    site = Example("a: {run: x, confirm: true}").until("2027-03-03 12:00")
+    site.change("a: {run: x, confirm: true, carry_days: 1}", today=True)
+    assert site.states("a", "a@2027-03-02") == "skipped:expired waiting"

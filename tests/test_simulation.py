@@ -13,6 +13,7 @@ from daybreak.plan.arbiter import Arbiter
 from daybreak.plan.custody import Custodian
 from daybreak.plan.grants import Grants
 from daybreak.plan.graph import Graph, Verdict
+from daybreak.plan.holdings import Holdings
 from daybreak.schema.messages import Yielded
 
 SEEDS = 200
@@ -56,6 +57,7 @@ def give_up_and_keep(self, recall):
 FAULTS = {
     "started before": (Graph, "verdict", lambda self, order: Verdict.MET),
     "exceeds|breaks lock|overlaps": (Arbiter, "_blocker", lambda self, ticket: None),
+    "hold more": (Holdings, "admits", lambda self, run: True),
     "ran twice": (Custodian, "_take_back", take_back_blindly),
     "two workstations|ran twice|differs|does not know": (AgentEngine, "_give_up", give_up_and_keep),
     "which is not so": (Grants, "release", lambda self, run: None),

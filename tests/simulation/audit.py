@@ -127,6 +127,12 @@ class Audit:
                 return not members
             named = {found[1], members[0].order.group} & {p.target for p in order.predecessors}
             return named and not all(map(self._is_met, _clauses(order)))
+        if found := re.search(r"for its stream, held by (\S+@[\d:-]+)", text):
+            goes_on = any(not each.status.finished for each in self._members(found[1]))
+            return goes_on and found[1] != order.group
+        if "stands behind a stream" in text:
+            others = (each for each in self._runs.values() if each.order.group != order.group)
+            return any(each.order.held and each.status.ask for each in others)
         if found := re.search(r"(?:held|taken,) by (\S+@[\d:-]+)", text):
             return found[1] in self._alive
         if found := re.match(r"waits for condition (\w+)(?: of (\S+))?", text):

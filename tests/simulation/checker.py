@@ -21,6 +21,7 @@ class Checker:
         self.removed = {}  # unfinished runs of days that had begun, which left the master's store
         self._stores = defaultdict(int)
         self._unfinished = {}
+        self._holding = {}  # by instance: its units of the ledger, from its first start to its end
 
     # What the scenario did.
 
@@ -30,6 +31,8 @@ class Checker:
 
     def store_lost(self, name):
         self._stores[name] += 1
+        if name == MASTER:
+            self._holding.clear()
         processes = self._world.processes
         self.forgotten |= {each for each in processes if name in (each.workstation, MASTER)}
 
@@ -64,6 +67,8 @@ class Checker:
             assert each.workstation == process.workstation, f"{order.id} ran on two workstations"
         earlier.append(process)
         self._check_claims(process)
+        if order.held:
+            self._check_holds(order)
 
     def _store_of(self, name):
         """Once either store has gone back, only the marker keeps an attempt from a second spawn."""
@@ -79,6 +84,9 @@ class Checker:
                 members.pop(run_id, None)
             if (order := self._unfinished.pop(run_id, None)) and order.day <= plan.state.day:
                 self.removed[run_id] = any(each.event == "run.dropped" for each in effects.events)
+        for group in list(self._holding):
+            if not any(map(self._unfinished.get, self._members[group])):
+                del self._holding[group]
 
     def _note_outcome(self, run):
         order, status, seen = run.order, run.status, self._outcomes[run.order.id]
@@ -131,6 +139,13 @@ class Checker:
     def _ever_in(self, target):
         start, _, end = target.partition("*")
         return [each for each in self._outcomes if each.startswith(start) and each.endswith(end)]
+
+    def _check_holds(self, order):
+        alive = [each.order for host in self._world.agents for each in host.machine.alive]
+        self._holding[order.group] = sum(order.held.values())
+        holding = self._holding | {it.group: sum(it.held.values()) for it in alive if it.held}
+        count = self._site.resources["ledger"]
+        assert sum(holding.values()) <= count, f"{list(holding)} hold more than there is"
 
     def _check_claims(self, process):
         order, spec = process.order, process.order.spec

@@ -30,6 +30,12 @@ class RandomSite:
             self._add_stream(f"s{number}")
         self.streams["extra"] = {"schedule": "manual", "jobs": {"fix": {"run": "sleep 300"}}}
 
+    def add_holds(self):
+        self.resources["ledger"] = count = self._random.randint(1, 3)
+        for stream in self.streams.values():
+            if self._maybe(0.7):
+                stream["holds"] = {"ledger": self._random.choice([1, count])}
+
     def files(self):
         site = self.site | {"description": str(self.edition)}
         sections = ("domains", "workstations", "resources", "streams")

@@ -41,7 +41,7 @@ def simulate(seed, *, trace=False):
                 f"{datetime.fromtimestamp(world.now, UTC):%m-%d %H:%M:%S.%f}"[:-3], text
             )
         try:
-            Scenario(world).play()
+            Scenario(world, holds=seed % 7 == 3).play()
         except Exception as error:
             error.add_note(f"seed {seed} failed; to see its story: ./run simulate --seed {seed}")
             raise
@@ -49,10 +49,12 @@ def simulate(seed, *, trace=False):
 
 
 class Scenario:
-    def __init__(self, world):
+    def __init__(self, world, *, holds):
         self._world, self._random, self._master = world, world.random, world.master
         self._console = Console(world)
         self._site = RandomSite(world.random)
+        if holds:
+            self._site.add_holds()
         self._checker = world.checker = Checker(world, self._site)
         self._daily = None  # the jobs that every edition has ordered each day
         self._ordered = []
