@@ -88,6 +88,10 @@ def resources(facts: StoredFacts, request: c.GetResources, *, master: bool) -> c
         for claim, units in ((order.local or {}) | (order.shared or {})).items():
             holder = c.Holder(order.id, units, facts.time(since) if since else None)
             held.setdefault(claim, []).append((order.stream, holder))
+    for group, claims in facts.state.holdings.items():
+        for claim, units in claims.items():
+            holder = c.Holder(group, units, None)
+            held.setdefault(claim, []).append((group.partition("/")[0], holder))
     scarce = []
     for claim, holders in sorted(held.items(), key=lambda it: (not it[1], it[0])):
         prefix, _, name = claim.partition(":")

@@ -1,8 +1,9 @@
 """Composer's job streams as streams: their instances, times and dependencies."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache, reduce
+from functools import cache, cached_property, reduce
 from typing import NamedTuple
 from zoneinfo import available_timezones
 
@@ -208,7 +209,7 @@ class _Converter:
             self._draft.place(gate, workstation)
             self._times(gate, Entry("", ""), variant, clock)
             self._waits(gate, entry, work, workstation)
-        _as_a_whole(variant)
+        _as_a_whole(variant, self._needed_by_jobs)
 
     def _times(self, job: DraftJob, entry: Entry, variant: _Variant, clock: Clock) -> None:
         own, outer = _timing(entry, clock)[0], variant.timing
@@ -253,16 +254,20 @@ class _Converter:
             )
         taken: Counter[str] = Counter()
         for each in (stream, entry):
-            home = split_name(each.name, split_name(stream.name)[0])[0]
-            for units, resource in each.all("NEEDS"):
-                workstation, name = split_name(resource, home)
-                key = f"{workstation}#{name}".upper()
+            for units, name, key in _needs(each, stream):
                 known = self._database.resources.get(key)
                 taken[key] += units
                 if known and known["COUNT"] < taken[key]:
-                    job.gap(f"it needs {taken[key]} of {resource}, which has {known['COUNT']}")
-                elif units:
+                    job.gap(f"it needs {taken[key]} of {name}, which has {known['COUNT']}")
+                elif key in self._needed_by_jobs:
                     self._draft.need(job, name, taken[key], key)
+                else:
+                    self._draft.hold(job.stream, name, taken[key], key)
+
+    @cached_property
+    def _needed_by_jobs(self) -> set[str]:
+        streams = self._database.streams
+        return {key for it in streams for job in it.all("JOBS") for *_, key in _needs(job, it)}
 
     def _waits(self, job: DraftJob, entry: Entry, work: Work, home: str) -> None:
         for prompt in entry.all("PROMPT"):
@@ -354,15 +359,25 @@ class _Converter:
                     job.add("after", _done(target, each, follows, day, job))
 
 
-def _as_a_whole(variant: _Variant) -> None:
-    """What an instance holds from its start to its end. Here only an attempt holds anything."""
+def _needs(entry: Entry, stream: Entry) -> Iterator[tuple[int, str, str]]:
+    """The units, name and key of each resource."""
+    home = split_name(entry.name, split_name(stream.name)[0])[0]
+    for units, resource in entry.all("NEEDS"):
+        workstation, name = split_name(resource, home)
+        if units:
+            yield units, name, f"{workstation}#{name}".upper()
+
+
+def _as_a_whole(variant: _Variant, needed_by_jobs: set[str]) -> None:
+    """What an instance keeps to itself from its start to its end, where `holds` cannot say so."""
     entry, stream = variant.entry, variant.stream
     working = [job for job in stream.jobs.values() if "run" in job.keys]
     several = len(working) > 1 or any("every" in job.keys for job in working)
-    if several and (held := [resource for units, resource in entry.all("NEEDS") if units]):
+    held = [name for _, name, key in _needs(entry, entry) if key in needed_by_jobs]
+    if several and held:
         stream.gap(
-            f"its stream held {', '.join(held)} from start to end; here each job takes that "
-            "in turn, so other streams can come between them"
+            f"its stream held {', '.join(held)} from start to end, which jobs need too; "
+            "here each job takes that in turn, so other streams can come between them"
         )
     overlap = (entry["ONOVERLAP"] or "").upper()
     if overlap == "DONOTSTART" or (overlap == "ENQUEUE" and several):

@@ -144,11 +144,17 @@ class Draft:
             job.keys["workstation"] = self.workstation(host)
 
     def need(self, job: DraftJob, resource: str, units: int, key: object = None) -> None:
+        job.keys.setdefault("needs", {})[self._resource(resource, units, key)] = units
+
+    def hold(self, stream: DraftStream, resource: str, units: int, key: object) -> None:
+        stream.keys.setdefault("holds", {})[self._resource(resource, units, key)] = units
+
+    def _resource(self, resource: str, units: int, key: object) -> str:
         name, entry = self.entry("resources", resource, key)
         if "count" not in entry or entry.get(NOTE):
             # The old system had at least this many, so no more run together than did there.
             entry |= {"count": max(units, entry.get("count", 1)), NOTE: _SIZE_UNKNOWN}
-        job.keys.setdefault("needs", {})[name] = units
+        return name
 
     def calendar(self, original: str, calendar: Calendar, key: object = None) -> str:
         name = self.names["calendars"].of(key or original, original)

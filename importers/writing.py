@@ -16,7 +16,16 @@ from .passwords import masked
 HEADER = "# Imported by daybreak"
 WIDTH = 100
 LONGEST_PROSE = 2000
-_STREAM_KEYS = ("description", "schedule", "except", "starts", "timezone", "catch_up", "limit")
+_STREAM_KEYS = (
+    "description",
+    "schedule",
+    "except",
+    "starts",
+    "timezone",
+    "catch_up",
+    "limit",
+    "holds",
+)
 _JOB_KEYS = (
     *("description", "unconverted", "run", "transfer", "workstation", "pool", "user", "dir", "env"),
     *("secrets", "schedule", "except", "at", "until", "every", "cron", "after", "after_any"),

@@ -111,9 +111,16 @@ def test_priority_0_never_starts_by_itself(tmp_path):
     assert Imported(tmp_path, stream("ON MO PRIORITY 0")).job("S/J")["confirm"] is True
 
 
-@pytest.mark.parametrize("keywords", ["NEEDS 1 TAPE", "ONOVERLAP ENQUEUE"])
-def test_what_a_stream_holds_converts_only_for_one_job(tmp_path, keywords):
+def test_a_streams_needs_are_held_throughout(tmp_path):
     two = 'A DOCOMMAND "true"\nB DOCOMMAND "true" FOLLOWS A'
+    site = Imported(tmp_path, stream("NEEDS 2 TAPE", jobs=two))
+    assert (site.gaps, site.definitions.streams["S"].holds) == ([], {"TAPE": 2})
+    assert "needs" not in site.job("S/A")
+
+
+@pytest.mark.parametrize("keywords", ["NEEDS 1 TAPE", "ONOVERLAP ENQUEUE"])
+def test_what_holds_cannot_say_converts_only_for_one_job(tmp_path, keywords):
+    two = 'A DOCOMMAND "true" NEEDS 1 TAPE\nB DOCOMMAND "true" FOLLOWS A'
     site = Imported(tmp_path, stream(keywords, "ONE"), stream(keywords, "TWO", two))
     assert [job for job, _ in site.gaps] == ["TWO/A", "TWO/B"]
 
