@@ -100,6 +100,7 @@ class Links:
         self._changes = OutboxChanges()
         self.epoch = 1  # a master's rises each time that it takes the lease
         self.listening = True  # while it is not, silence on a link means nothing
+        self.disk_full = False  # which its heartbeats tell
         if ONLY not in memory.incarnation:
             memory.incarnation.put(ONLY, int(wall * 1000))
         for peer, state in memory.links.items():

@@ -19,6 +19,7 @@ class Peer:
     heard_at: float | None = None  # on the wall clock
     clock_skew: float = 0.0
     processes: list[ProcessView] = field(default_factory=list)
+    disk_full: bool = False
     patience_ends: float = 0.0
 
 
