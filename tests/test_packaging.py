@@ -42,6 +42,6 @@ def test_a_wheel_holds_only_daybreak(tmp_path):
 
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         names = {name for name in wheel.namelist() if ".dist-info/" not in name}
-    inside = (file for folder in FOLDERS for file in folder.rglob("*.*") if file.suffix != ".pyc")
+    inside = (file for folder in FOLDERS for file in folder.rglob("*.*") if ".pyc" not in file.name)
     files = [ROOT / "__init__.py", ROOT / "rabbitmq.conf", ROOT / "py.typed", *inside]
     assert names == {f"daybreak/{file.relative_to(ROOT)}" for file in files}

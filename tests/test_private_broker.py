@@ -58,9 +58,15 @@ def log_in(address, login=None, then=None):
 
     async def connect():
         ended = asyncio.get_running_loop().create_future()
+
+        def insist():  # the broker lists a connection a moment after it has opened it
+            if not ended.done():
+                then()
+                asyncio.get_running_loop().call_later(0.5, insist)
+
         AsyncioConnection(
             parameters,
-            lambda connection: then() if then else connection.close(),
+            lambda connection: insist() if then else connection.close(),
             lambda _, error: ended.set_result(error),
             lambda _, error: ended.set_result(error),
         )
