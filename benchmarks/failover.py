@@ -7,10 +7,10 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from figures import report
 from pairs import Pair, frozen
 from postgres import Postgres
 from sites import Station
-from spine import report
 
 from daybreak.schema.requests import OrderStream
 from daybreak.schema.views import Ordered

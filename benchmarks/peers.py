@@ -42,6 +42,7 @@ def install_peers() -> Path:
 @contextmanager
 def peer(python: Path, name: str, url: str) -> Iterator[Measure]:
     place = {"cwd": PROGRAMS, "env": os.environ | {"BROKER_URL": url, "C_FORCE_ROOT": "1"}}
+    place["env"]["PYTHONWARNINGS"] = "ignore"
 
     def measure(shape: str, count: int) -> float:
         command = [python, f"on_{name}.py", shape, str(count)]
@@ -77,7 +78,7 @@ def main() -> None:
     with TemporaryDirectory() as folder, Station(folder) as site:
         site.up(by_hand(**streams, **{f"wide{WIDE}": jobs(WIDE)}))
         url = broker_address(site.home).url
-        print(f"{'':32}{'jobs a second':>14}{f'ms, {LONG:,} long':>14}{f'ms, {SHORT} long':>14}")
+        print(f"{'':32}{'jobs a second':>14}{f'ms of {LONG:,}':>14}{f'ms of {SHORT}':>14}")
         ours = row("daybreak", lambda shape, count: order_and_wait(site, f"{shape}{count}"))
         with peer(python, "dramatiq", url) as measure:
             others = [row("Dramatiq, publishing outcomes", measure)]

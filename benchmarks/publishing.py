@@ -16,9 +16,9 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
+from figures import report, seconds
 from outsiders import Wire, add_publisher
 from sites import Station, new_day_in
-from spine import report, seconds
 
 CONDITIONS = 25_000
 ORDERS = 5000

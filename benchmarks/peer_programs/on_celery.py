@@ -23,7 +23,9 @@ def measure(shape: str, count: int) -> float:
         assert all(result.get(60) == 0 for result in results)
     else:
         sys.setrecursionlimit(100_000)  # a chain's results nest
-        assert celery.chain([job.si() for _ in range(count)]).delay().get(120) == 0
+        last = celery.chain([job.si() for _ in range(count)]).delay()
+        last.parent = None  # or the client would go through all of them at each message
+        assert last.get(120) == 0
     return time.perf_counter() - began
 
 
