@@ -63,6 +63,10 @@ class StoredFacts:
             return None
         return view.last_heard or ""
 
+    def disk_is_full(self, workstation: str) -> bool:
+        view = self._workstations.get(workstation)
+        return view is not None and view.disk_full
+
     @cached_property
     def conditions(self) -> dict[str, Posted]:
         return self._store.memory("conditions").conditions

@@ -49,6 +49,7 @@ def _own_view(node: AgentNode) -> WorkstationView:
     view = _link_view(node, plan.me, MASTER)
     view.plan_day, view.version = plan.state.through, plan.setup.version
     view.state = "drained" if plan.state.drained else "active"
+    view.disk_full = node.links.disk_full
     return view
 
 
@@ -72,7 +73,7 @@ def _link_view(node: Node[Any], name: str, peer_name: str) -> WorkstationView:
         link = node.links.link(peer_name)
         view.backlog = link.backlog
         if peer.up:
-            view.clock_skew = peer.clock_skew
+            view.clock_skew, view.disk_full = peer.clock_skew, peer.disk_full
             view.round_trip_ms = link.round_trip and round(link.round_trip * 1000, 1)
         elif peer.heard_at:
             view.last_heard = timestamp(peer.heard_at, plan.clock.zone)

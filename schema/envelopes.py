@@ -41,6 +41,7 @@ class Heartbeat(Body):
     ping: float = 0.0  # the sender's monotonic clock
     pong: float = 0.0  # the last `ping` heard, plus how long ago that was
     processes: list[ProcessView] = []
+    disk_full: bool = False  # so the sender starts nothing
 
 
 class Shadowed(Body):

@@ -237,6 +237,7 @@ class WorkstationView(Struct):
     last_heard: str | None = None  # only while the link is down
     round_trip_ms: float | None = None
     clock_skew: float = 0.0
+    disk_full: bool = False  # so it starts nothing
 
 
 class DomainView(Struct):
