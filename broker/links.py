@@ -312,9 +312,8 @@ class Links:
             link.hello_gap = min(link.hello_gap * 2, BEAT_SECONDS)
         state = link.state
         pong = now + link.ping if link.ping else 0.0
-        return Heartbeat(
-            state.incarnation, state.applied, state.trimmed, want, hello, ping=now, pong=pong
-        )
+        numbers = state.incarnation, state.applied, state.trimmed, want
+        return Heartbeat(*numbers, hello, ping=now, pong=pong, disk_full=self.disk_full)
 
     def _missing(self, link: Link, now: float) -> int:
         if link.received >= link.peer_sent or not self.listening:

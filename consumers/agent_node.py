@@ -54,7 +54,8 @@ class AgentNode(Node[AgentEngine]):
         if self.links.link(MASTER).caught_up:
             self._catching_up_until = 0.0
         is_behind = self.monotonic < self._catching_up_until
-        self.engine.paused = self.shadowed or is_behind or not self.has_room()
+        self.links.disk_full = not self.has_room()
+        self.engine.paused = self.shadowed or is_behind or self.links.disk_full
         self.engine.hears_master = self.hearing.is_up(MASTER)
 
     def _link_changed(self, peer: str, up: bool) -> None:

@@ -62,7 +62,7 @@ class Hearing:
             return
         peer.heard_at, peer.patience_ends = wall, link.heard + SILENCE_SECONDS
         if isinstance(beat, Heartbeat):
-            peer.processes = beat.processes
+            peer.processes, peer.disk_full = beat.processes, beat.disk_full
             # One that lay in a queue says nothing about the clock.
             if beat.pong and link.round_trip is not None and link.round_trip < 1:
                 peer.clock_skew = round(beat.time - wall + link.round_trip / 2, 1)

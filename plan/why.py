@@ -34,6 +34,8 @@ class Facts(Protocol):
 
     def standing(self, workstation: str) -> str: ...
 
+    def disk_is_full(self, workstation: str) -> bool: ...
+
     def silent_since(self, workstation: str) -> str | None:
         """None if its link is up; "" if it has not been heard at all."""
 
@@ -279,6 +281,8 @@ class Explainer:
             yield _Reason(f"waits for {name}, which {state}", f"daybreak enroll {name}")
         elif facts.silent_since(name) is not None:
             yield _Reason(f"belongs to {name}, whose link is down; it may have gone on there")
+        elif facts.disk_is_full(name):
+            yield _Reason(f"waits for {name}, whose disk is full", f"make room in {name}'s home")
 
     def _holdings(self, run: Run) -> Iterator[_Reason]:
         facts, claims = self._facts, run.order.held

@@ -221,3 +221,12 @@ def test_fewer_carry_days_expire_a_run_that_is_carried_already():
     site = Example("a: {run: x, confirm: true}").until("2027-03-03 12:00")
     site.change("a: {run: x, confirm: true, carry_days: 1}", today=True)
     assert site.states("a", "a@2027-03-02") == "skipped:expired waiting"
+
+
+def test_why_names_a_full_disk():
+    site = Example("a: {run: x, at: '00:01', workstation: far}", rest=TREE)
+    far = site.world.hosts["far"].node
+    far.has_room = lambda: False
+    assert site.until("00:02").why("a").summary == "waits for far, whose disk is full"
+    far.has_room = lambda: True
+    assert site.until("00:03").states("a") == "ok"

@@ -40,6 +40,9 @@ class StoredFacts:
         standing = self._memory.standings.get(workstation)
         return standing.state if standing else "new"
 
+    def disk_is_full(self, workstation):
+        return self._hearing.peers[workstation].disk_full
+
     def silent_since(self, workstation):
         return None if self._hearing.is_up(workstation) else ""
 
