@@ -337,6 +337,8 @@ class AgentEngine(Engine):
         if plan.touched:
             everything = Report({run_id: run.status for run_id, run in plan.touched.items()})
             reports = dict.fromkeys((MASTER, *self._overseers), everything)
+            if not effects.starts:  # no more news follows soon, and someone may be waiting
+                effects.urgent.add(MASTER)
             for run_id, run in plan.touched.items():
                 if run.status.state == "running":
                     continue
