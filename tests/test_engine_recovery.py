@@ -230,3 +230,57 @@ def test_why_names_a_full_disk():
     assert site.until("00:02").why("a").summary == "waits for far, whose disk is full"
     far.has_room = lambda: True
     assert site.until("00:03").states("a") == "ok"
+
+
+def test_a_restored_agent_cannot_say_that_a_run_missed_its_window():
+    site = Example("a: {run: x, at: '01:00', until: '02:00', workstation: far}", rest=TREE)
+    world = site.world
+    image = world.hosts["far"].disk.copy()
+    site.do(r.SetWorkstation(name="far", verb="resume"))
+    site.until("00:20").world.tick()  # from here on, the master can tell that the copy is old
+    island = site.until("00:30").world.cut("far")
+    restore(site.until("03:00"), "far", image)
+    world.network.wipe()
+    world.heal(island)
+    assert (site.until("04:00").states("a"), site.starts("a")) == ("held", ["01:00"])
+
+
+def test_a_restored_master_alerts_an_expiry_that_it_took_for_a_missed_day():
+    site = Example("a: {run: x, pool: farm, wait_for_file: /never, carry_days: 1}", rest=TREE)
+    image = site.world.master.disk.copy()
+    site.until("2027-03-02 12:00").world.master.crash()
+    restore(site.until("2027-03-04 12:00"), "@master", image)
+    skipped = site.until("2027-03-04 13:00").events("run.skipped")
+    assert "s/a@2027-03-02" in [each["run"] for each in skipped]
+
+
+def test_a_day_that_was_partly_staged_before_an_outage_keeps_what_ran(monkeypatch):
+    monkeypatch.setattr("daybreak.consumers.staging.PIECE_RUNS", 1)
+    site = Example("a: {run: x}\nb: {run: x}", site="timezone: UTC, days_ahead: 1").until("23:59")
+    master = site.world.master
+    site.world.run(120, until=lambda: "s/a@2027-03-03" in master.node.plan.runs)
+    master.crash()
+    site.until("2027-03-04 12:00")
+    master.start()
+    site.until("2027-03-04 13:00")
+    assert site.states("a@2027-03-03", "b@2027-03-03") == "ok skipped:expired"
+
+
+def test_a_carried_run_finds_a_new_predecessor_that_has_left_the_plan():
+    site = Example("a: {run: x}\nb: {run: x, confirm: true}").until("2027-03-02 12:00")
+    site.change("a: {run: x}\nb: {run: x, after: a}", today=True)
+    assert site.until("2027-03-02 13:00").states("b") == "ok"
+
+
+def test_why_allows_for_a_resource_that_a_waiting_run_holds():
+    site = Example(
+        """
+        first: {run: sleep 600, needs: {tape: 1}}
+        both: {run: x, at: "00:01", needs: {tape: 1, db: 1}}
+        long: {run: sleep 9000, at: "00:02", needs: {db: 1}}
+        last: {run: x, at: "00:15", needs: {tape: 1}}
+        """,
+        rest="resources: {db: 1, tape: {count: 1, workstation: main}}",
+    )
+    summary = site.until("00:20").why("last").summary
+    assert summary == "waits for resource tape, which a run that is about to start may hold"

@@ -26,10 +26,8 @@ def test_random_sites_keep_the_promises(first):
     assert attempts > 5 * BATCH  # an idle site would keep them too
 
 
-# Each once showed a fault. A change to the scenario gives them other stories.
-@pytest.mark.parametrize(
-    "seed", [781, 883, 1162, 1521, 2062, 2531, 3179, 3233, 3249, 3409, 3862, 4258, 5131, 5938]
-)
+# Each once showed a fault. A change to the scenario or to timing may give them other stories.
+@pytest.mark.parametrize("seed", [781, 883, 1521, 2531, 3233, 5938])
 def test_a_seed_that_once_failed(seed):
     assert simulate(seed).processes
 
