@@ -12,6 +12,7 @@ from daybreak.schema.requests import GetProgress, OrderStream
 from daybreak.schema.views import Ordered, Progress
 
 SLOTS = 8
+REPORT_SECONDS = 0.15  # how far the master may be behind a busy agent
 
 
 def report(what: str, value: float, unit: str, target: float, *, at_least: bool = False) -> None:
@@ -72,4 +73,4 @@ def order_and_wait(site: Station, stream: str) -> float:
             return elapsed
         # Seldom at first, since asking takes CPU from the work.
         left = elapsed * (len(ordered.runs) / done - 1) if done else elapsed
-        time.sleep(min(1.0, max(0.01, left / 3)))
+        time.sleep(max(0.01, min(1.0, elapsed, left - REPORT_SECONDS) / 3))
