@@ -20,6 +20,7 @@ from .address import BrokerAddress
 from .amqp import AmqpChannel, AmqpConnection, ClosedError
 from .topology import LOCK
 
+_FIRST_RENEWAL_SECONDS, _LAST_RENEWAL_SECONDS = 1.5, 30.0
 _RETRY_SECONDS = 0.1
 _LONGEST_RETRY_SECONDS = 1.0
 _PATIENT_AFTER_SECONDS = 15  # a broker that is only starting is back sooner than this
@@ -244,6 +245,19 @@ class Session:
                 self._outlet = channel
                 self.connections += 1
                 self.on_connect()
-                await asyncio.wait([channel.closed])
+                await self._renew_outlet(connection, channel)
             self._outlet = None
             await asyncio.sleep(_RETRY_SECONDS * 2)
+
+    async def _renew_outlet(self, connection: AmqpConnection, channel: AmqpChannel) -> None:
+        """Until the channel is closed.
+
+        In a cluster, one that first meets a queue while its leader is being elected may send to the
+        dead leader for good, with no error. That is likeliest just after connecting.
+        """
+        seconds = None if connection.is_private else _FIRST_RENEWAL_SECONDS
+        while not (await asyncio.wait([channel.closed], timeout=seconds))[0]:
+            old, channel = channel, await connection.channel()
+            self._outlet = channel
+            old.close()
+            seconds = min(2 * (seconds or 0), _LAST_RENEWAL_SECONDS)

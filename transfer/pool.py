@@ -26,7 +26,7 @@ class Pool[C: Connection]:
         self._connect = connect
         self._idle: list[C] = []
         self._doubtful: list[C] = []
-        self._busy = 0
+        self._busy = self._connecting = 0
         self._crowded = self._closed = False
         self._changed = threading.Condition()
 
@@ -47,6 +47,7 @@ class Pool[C: Connection]:
                     return self._idle.pop()
                 old = self._doubtful.pop() if self._doubtful else None
                 self._busy += old is not None
+                self._connecting += old is None
             if old:
                 if old.alive():
                     return old
@@ -56,6 +57,10 @@ class Pool[C: Connection]:
                 connection = self._connect()
             except Exception as error:
                 with self._changed:
+                    self._connecting -= 1
+                    self._changed.notify_all()
+                    # One that is still logging in may be why this one was turned away.
+                    self._changed.wait_for(lambda: self._busy or self._idle or not self._connecting)
                     if not (self._busy or self._idle):
                         why = (
                             error
@@ -67,7 +72,9 @@ class Pool[C: Connection]:
                     self._crowded = True
                 continue
             with self._changed:
+                self._connecting -= 1
                 self._busy += 1
+                self._changed.notify_all()
             return connection
 
     def give(self, connection: C, *, sound: bool) -> None:
