@@ -1,9 +1,10 @@
 """Which of a node's links are up, judging by when each peer was last heard."""
 
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from ..broker.links import Links
+from ..broker.links import BEAT_SECONDS, Links
 from ..schema.envelopes import Envelope, Heartbeat
 from ..schema.views import ProcessView
 
@@ -11,6 +12,7 @@ SILENCE_SECONDS = 6.5  # three heartbeats
 _FIRST_SILENCE_SECONDS = 15.0  # the peer may be starting too
 _BROKER_START_SECONDS = 120.0
 _LONGEST_TICK_SECONDS = 2.5
+_TRIPS = 3
 
 
 @dataclass(slots=True)
@@ -21,6 +23,13 @@ class Peer:
     processes: list[ProcessView] = field(default_factory=list)
     disk_full: bool = False
     patience_ends: float = 0.0
+    trips: deque[float] = field(default_factory=lambda: deque(maxlen=_TRIPS))
+    next_trip_at: float = 0.0
+
+    @property
+    def round_trip(self) -> float | None:
+        """The best of the last few: a heartbeat that waited out an outage is no slow link."""
+        return min(self.trips) if len(self.trips) == _TRIPS else None
 
 
 class Hearing:
@@ -63,9 +72,12 @@ class Hearing:
         peer.heard_at, peer.patience_ends = wall, link.heard + SILENCE_SECONDS
         if isinstance(beat, Heartbeat):
             peer.processes, peer.disk_full = beat.processes, beat.disk_full
-            # One that lay in a queue says nothing about the clock.
-            if beat.pong and link.round_trip is not None and link.round_trip < 1:
-                peer.clock_skew = round(beat.time - wall + link.round_trip / 2, 1)
+            if beat.pong and link.round_trip is not None:
+                if link.heard >= peer.next_trip_at:  # those that come in a burst count once
+                    peer.trips.append(link.round_trip)
+                    peer.next_trip_at = link.heard + BEAT_SECONDS / 2
+                if link.round_trip < 1:  # one that lay in a queue says nothing about the clock
+                    peer.clock_skew = round(beat.time - wall + link.round_trip / 2, 1)
         self._set(name, peer, True)
 
     def check(self, names: Iterable[str], now: float) -> None:

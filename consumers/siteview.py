@@ -70,11 +70,10 @@ def _link_view(node: Node[Any], name: str, peer_name: str) -> WorkstationView:
     domain = plan.setup.tree.workstations[name].domain
     view = WorkstationView(name, domain, "up" if peer and peer.up else "down", None)
     if peer:
-        link = node.links.link(peer_name)
-        view.backlog = link.backlog
+        view.backlog = node.links.link(peer_name).backlog
         if peer.up:
             view.clock_skew, view.disk_full = peer.clock_skew, peer.disk_full
-            view.round_trip_ms = link.round_trip and round(link.round_trip * 1000, 1)
+            view.round_trip_ms = peer.round_trip and round(peer.round_trip * 1000, 1)
         elif peer.heard_at:
             view.last_heard = timestamp(peer.heard_at, plan.clock.zone)
     return view
