@@ -1,5 +1,7 @@
 """The `daybreak` command. Only the module of the command that is given is imported."""
 
+import atexit
+import gc
 import keyword
 import os
 import sys
@@ -11,6 +13,7 @@ from typer.core import TyperGroup
 
 from ..schema.errors import DaybreakError, InvalidError
 from .options import shared_options
+from .shortcuts import take_shortcuts
 from .terminal import say, show
 
 
@@ -56,6 +59,8 @@ COMMANDS = {
 
 
 def main() -> None:
+    take_shortcuts()
+    atexit.register(gc.freeze)  # or the interpreter's last collections visit every module
     try:
         build(sys.argv[1:])(prog_name="daybreak")
     except Exception as error:
