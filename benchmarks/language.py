@@ -4,9 +4,11 @@ import json
 import resource
 import subprocess
 import sys
-import time
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
+
+from figures import report
 
 CHECK_TARGET_SECONDS = 6
 FORECAST_TARGET_SECONDS = 5
@@ -24,27 +26,22 @@ def site(streams: int, jobs: int) -> str:
     return "\n".join(lines)
 
 
-def measure(folder: Path, *arguments: str) -> tuple[float, float, bytes]:
-    """The median round's seconds of CPU and on the clock, and the command's JSON."""
+def measure(folder: Path, *arguments: str) -> tuple[float, bytes]:
+    """The median round's seconds of CPU, and the command's JSON."""
     command = [str(Path(sys.executable).with_name("daybreak")), *arguments]
     output = folder / "output.json"
     rounds = []
     for _ in range(ROUNDS):
         with output.open("wb") as file:
-            cpu, clock = _cpu_of_children(), time.perf_counter()
+            cpu = _cpu_of_children()
             subprocess.run([*command, "--json", "--home", folder / "home"], stdout=file, check=True)
-            rounds.append((_cpu_of_children() - cpu, time.perf_counter() - clock))
-    return *sorted(rounds)[ROUNDS // 2], output.read_bytes()
+            rounds.append(_cpu_of_children() - cpu)
+    return median(rounds), output.read_bytes()
 
 
 def _cpu_of_children() -> float:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
-
-
-def report(what: str, cpu: float, clock: float, target: float) -> None:
-    verdict = "met" if cpu <= target else "MISSED"
-    print(f"{what}: {cpu:.1f} s of CPU, {clock:.1f} s elapsed (target {target} s: {verdict})")
 
 
 def main() -> None:
@@ -53,14 +50,16 @@ def main() -> None:
         defs = folder / "site.yaml"
 
         defs.write_text(site(streams=1000, jobs=100))
-        cpu, clock, output = measure(folder, "check", str(defs))
-        report(f"check of {json.loads(output)['jobs']:,} jobs", cpu, clock, CHECK_TARGET_SECONDS)
+        cpu, output = measure(folder, "check", str(defs))
+        report(
+            f"check of {json.loads(output)['jobs']:,} jobs", cpu, "s of CPU", CHECK_TARGET_SECONDS
+        )
 
         defs.write_text(site(streams=1000, jobs=3))
         year = "--from", "2027-01-01", "--to", "2027-12-31"
-        cpu, clock, output = measure(folder, "forecast", str(defs), *year)
+        cpu, output = measure(folder, "forecast", str(defs), *year)
         what = f"a year's forecast for 1,000 streams ({output.count(b'"job":'):,} runs)"
-        report(what, cpu, clock, FORECAST_TARGET_SECONDS)
+        report(what, cpu, "s of CPU", FORECAST_TARGET_SECONDS)
 
 
 if __name__ == "__main__":

@@ -128,12 +128,16 @@ def _changed_runs(client: Client, applied: Applied, state: State) -> list[RunVie
     return [it for it in runs if it.attempts and f"job {it.stream}/{it.job}" in changed][:10]
 
 
+def _order_again(run: RunView) -> str:
+    return f"daybreak order {run.stream}/{run.job} --day {run.day} --again  # with any --var"
+
+
 def _tell_of_repeating(client: Client, applied: Applied) -> None:
     for run in _changed_runs(client, applied, "waiting"):
         say(
             f"{run.id} has started, so its repeats keep the old definition. To replace it:\n"
             f"  daybreak cancel {run.id}\n"
-            f"  daybreak order {run.stream}/{run.job} --day {run.day} --again  # with any --var"
+            f"  {_order_again(run)}"
         )
 
 
@@ -142,7 +146,7 @@ def _tell_of_failed(client: Client, applied: Applied) -> None:
     for run in _changed_runs(client, applied, "failed"):
         say(
             f"{run.id} keeps its old definition, also in a rerun. To run the new one:\n"
-            f"  daybreak order {run.stream}/{run.job} --day {run.day} --again  # with any --var\n"
+            f"  {_order_again(run)}\n"
             f"  daybreak set-ok {run.id}  # once that is ok"
         )
 

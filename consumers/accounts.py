@@ -7,6 +7,7 @@ from ..broker.access import hash_password
 from ..plan.plan import Plan
 from ..schema import requests as r
 from ..schema.access import Publisher, Token, User, token_hash
+from ..schema.definitions import DAY_SECONDS
 from ..schema.errors import InvalidError, RefusedError
 from ..schema.problems import suggest
 from ..schema.views import Credentials, NewToken
@@ -41,7 +42,7 @@ class Accounts:
     def make_token(self, request: r.MakeToken) -> NewToken:
         _check_existence("user", request.user, "set", self._memory.users)
         text, now = f"dbk_{secrets.token_urlsafe(32)}", self._plan.now
-        expires = now + request.days * 86_400 if request.days else None
+        expires = now + request.days * DAY_SECONDS if request.days else None
         self._memory.tokens.put(token_hash(text), Token(request.user, request.reason, now, expires))
         return NewToken(token_hash(text)[:TOKEN_ID_LENGTH], text)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 import psutil
 
+from ..schema.definitions import DAY_SECONDS
 from ..schema.views import ProcessView, SiteView
 from .home import Home, file_stamp, write_private
 from .pulse import label
@@ -129,7 +130,7 @@ def check_certificates(home: Home, settings: Settings, now: float) -> Iterator[P
         served = _expiries(home.run / "gateway.pem") if settings.gateway_listen else []
         ends["tls_cert"] = min(_expiries(settings.tls_cert) + served, default=None)
     for key, end in ends.items():
-        if end is not None and end - now < CERTIFICATE_DAYS * 86_400:
+        if end is not None and end - now < CERTIFICATE_DAYS * DAY_SECONDS:
             day = datetime.fromtimestamp(end, UTC).date()
             yield Problem(
                 f"certificate:{key}",

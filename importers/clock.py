@@ -4,8 +4,7 @@ import re
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
-from ..schema.checks import DAY_SECONDS
-from ..schema.definitions import TimeOfDay
+from ..schema.definitions import DAY_SECONDS, TimeOfDay
 from ..schema.scalars import show_time
 from .parts import Keys, Part, UnconvertibleError
 

@@ -7,7 +7,7 @@ from functools import cache, cached_property, reduce
 from typing import NamedTuple
 from zoneinfo import available_timezones
 
-from ..schema.checks import DAY_SECONDS
+from ..schema.definitions import DAY_SECONDS
 from ..schema.scalars import show_duration
 from .clock import Clock, earliest, latest, not_before
 from .composer_days import Cycles, valid

@@ -8,7 +8,7 @@ from bisect import bisect_left, bisect_right
 from functools import cache
 from typing import NamedTuple
 
-from ..schema.checks import DAY_SECONDS
+from ..schema.definitions import DAY_SECONDS
 from .composer_syntax import Matching
 from .days import DaySet, DueDays
 from .parts import UnconvertibleError

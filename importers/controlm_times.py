@@ -2,7 +2,7 @@
 
 import re
 
-from ..schema.checks import DAY_SECONDS
+from ..schema.definitions import DAY_SECONDS
 from ..schema.scalars import show_duration
 from .clock import Clock, earliest, latest, not_before, seconds_of
 from .controlm_items import Item

@@ -7,6 +7,7 @@ from math import ceil
 from zoneinfo import ZoneInfo
 
 from .definitions import (
+    DAY_SECONDS,
     Calendar,
     DayRule,
     Definitions,
@@ -27,7 +28,6 @@ from .runs import REQUESTS
 from .scalars import show_time
 from .scope import Scope
 
-DAY_SECONDS = 86_400
 TEMPLATE_NAMES = ("day", "workday")
 SETS_ANY = "a condition is set for one day, never `any`; use same, previous or none"
 

@@ -13,6 +13,7 @@ from .marks import Between, Form, NameIn, NotEmpty
 
 ROOT_DOMAIN = "root"
 MAIN = "main"
+DAY_SECONDS = 86_400
 
 type Outcome = Literal["ok", "failed", "ended"]
 type Name = Annotated[str, Form("name")]
