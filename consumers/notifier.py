@@ -196,7 +196,7 @@ class Notifier:
             case "notify.failed":
                 return (details["target"], details["place"]) != (self._name, self._place)
             case "watchdog.problem" if where == self._feed.identity.workstation:
-                problem = str(details["problem"]), str(details["message"])
+                problem = str(details.get("problem")), str(details["message"])
                 self._awaited[problem] = None
                 if problem in self._told_early:
                     self._told_early.remove(problem)
