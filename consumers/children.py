@@ -2,10 +2,11 @@
 
 import os
 import re
+import resource
 import signal
 import subprocess
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from loguru import logger
@@ -24,6 +25,7 @@ _SETTLED_SECONDS = 30  # a life this long ends a row of failures
 _LONGEST_PAUSE_SECONDS = 30
 # However often it is killed from outside, a process is back within seconds.
 _LONGEST_PAUSE_AFTER_KILL_SECONDS = 2
+_BROKER_FILES = 16_384  # as many as its VM has ports
 
 
 def announce(home: Home, event: str, **details: Detail) -> None:
@@ -181,6 +183,18 @@ class Child:
         self._quick_ends += 1
 
 
+@contextmanager
+def _all_open_files() -> Iterator[None]:
+    """The usual 1,024 are too few for a large site. Jobs keep them, since some rely on that."""
+    usual, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _BROKER_FILES if most == resource.RLIM_INFINITY else min(most, _BROKER_FILES)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(usual, wanted), most))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (usual, most))
+
+
 class Broker(Child):
     """The private node with its epmd. It has no pulse of its own, so ours speaks for it."""
 
@@ -202,7 +216,10 @@ class Broker(Child):
         self._probe = Probe(launch.port)
         # Recovering long queues takes its time.
         self.booting, self.patience = True, Patience(idle=10, busy=900)
-        return spawn(self._home, "broker", launch.server, folder=folder, environment=environment)
+        with _all_open_files():
+            return spawn(
+                self._home, "broker", launch.server, folder=folder, environment=environment
+            )
 
     def _has_beaten(self, pid: int) -> bool:
         if self._epmd and self._epmd.poll() is not None:
