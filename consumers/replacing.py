@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, update
 
 from ..host.home import Home, Identity, sync_folder
 from ..schema.errors import DaybreakError, RefusedError
@@ -25,7 +25,7 @@ from ..store.database import (
 )
 from ..store.lease import Lease
 from ..store.reading import Reader
-from .standby import check_site
+from .standby import MOVED, check_site
 
 _GONE_SECONDS = 2.0  # for the server to notice that this home's master has ended
 _ABANDONED_SECONDS = 60.0
@@ -78,6 +78,11 @@ class PostgresTarget:
                     "stop it first, or name another database"
                 )
             time.sleep(0.05)
+
+    def mark_moved(self) -> None:
+        """A master that still had its URL would lead the site from it, beside the real one."""
+        with self._lease.writer.begin():
+            self._lease.writer.execute(update(tables.lease).values(holder=MOVED))
 
     def set_aside(self) -> Replaced:
         self.take_lease()

@@ -1,6 +1,7 @@
 """A master on PostgreSQL: standing by until the lease is free, and then keeping it."""
 
 import asyncio
+import math
 import os
 import threading
 import time
@@ -12,6 +13,8 @@ from loguru import logger
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ..broker.address import master_address
+from ..broker.amqp import AmqpConnection, ClosedError
 from ..host.bell import ring
 from ..host.cursors import read_cursors, write_cursor
 from ..host.home import Home, write_private
@@ -28,10 +31,14 @@ from ..store.lease import Lease
 from ..store.reading import Reader
 from .children import announce
 
+MOVED = "@moved"  # the holder of the lease in a database that the store has left
 _LOOK_SECONDS = 0.2
 _RENEW_SECONDS = 0.4
+_TRY_SECONDS = 0.5
 _GIVE_WAY = "DAYBREAK_GIVES_WAY"  # in the environment of a master that has just switched over
 _GIVE_WAY_SECONDS = 10.0
+# When the broker itself was away, the active master is connected again sooner than this.
+_CUT_OFF_SECONDS = 6.0
 
 
 class News(Struct):
@@ -40,6 +47,7 @@ class News(Struct):
     view: SiteView
     duties: dict[str, Duties]
     cursors: dict[str, int]
+    cut_off: str = ""  # its workstation, while it cannot reach the broker
 
 
 _news = decoder(News)
@@ -58,10 +66,19 @@ class Standby:
         self._compete_at = time.monotonic() + _GIVE_WAY_SECONDS * gives_way
         self._lease: Lease | None = None
         self._news, self._trouble = b"", ""
+        self._cut_off = ""
+        self._better_placed_since = math.inf
 
     async def wait(self, pulse: Pulse) -> Lease:
         if (view := read_site_view(self._home)) and view.active:
             self._show(view)
+        trying = asyncio.create_task(self._try_the_broker())
+        try:
+            return await self._await_lease(pulse)
+        finally:
+            trying.cancel()
+
+    async def _await_lease(self, pulse: Pulse) -> Lease:
         while True:
             # In a thread: waiting for a server that stands still is not being frozen.
             attempt = asyncio.ensure_future(asyncio.to_thread(self._attempt))
@@ -71,6 +88,22 @@ class Standby:
                 return lease
             pulse.beat("standby" if self._news else "starting")
             await asyncio.sleep(_LOOK_SECONDS)
+
+    async def _try_the_broker(self) -> NoReturn:
+        """A master that has the store and no broker keeps its lease, and is of no use to anyone."""
+        while True:
+            if self._cut_off and await self._reaches_broker():
+                self._better_placed_since = min(self._better_placed_since, time.monotonic())
+            else:
+                self._better_placed_since = math.inf
+            await asyncio.sleep(_TRY_SECONDS)
+
+    async def _reaches_broker(self) -> bool:
+        name = f"daybreak {self._identity.workstation} standby"
+        with suppress(ClosedError, DaybreakError):
+            (await AmqpConnection.open(master_address(self._home), name, heartbeat=3)).close()
+            return True
+        return False
 
     def _attempt(self) -> Lease | None:
         try:
@@ -94,13 +127,22 @@ class Standby:
 
     def _compete(self, lease: Lease) -> bool:
         sight = lease.look()
+        if sight.holder == MOVED:
+            raise RefusedError(
+                "the site's store has moved to another database; "
+                f"set database_url in {self._home.settings} to that one"
+            )
         if sight.holder != self._identity.workstation:
             self._compete_at = 0.0
         if sight.news != self._news:
             self._follow(sight.news)
-        is_vacant = not sight.is_held or sight.silent_seconds > self._patience
+        if sight.holder != self._cut_off:  # news that an earlier holder left
+            self._cut_off = ""
+        is_stranded = time.monotonic() > self._better_placed_since + _CUT_OFF_SECONDS
+        patience = 0 if self._cut_off and is_stranded else self._patience
+        is_vacant = not sight.is_held or sight.silent_seconds > patience
         is_due = time.monotonic() >= self._compete_at
-        return is_vacant and is_due and self._may_lead(lease) and lease.take(self._patience)
+        return is_vacant and is_due and self._may_lead(lease) and lease.take(patience)
 
     def _may_lead(self, lease: Lease) -> bool:
         """A backup may have been taken off the job, and never begins a store."""
@@ -111,13 +153,17 @@ class Standby:
         return setup is not None and self._identity.workstation in setup.tree.masters
 
     def _follow(self, packed: bytes) -> None:
-        self._news = packed
+        self._news, self._cut_off = packed, ""
         with suppress(OSError, msgspec.DecodeError):  # a full disk; another version's news
             news = unpack(packed, _news)
+            self._cut_off = news.cut_off
             duties = news.duties.get(self._identity.workstation, Duties())
             self._show(replace(news.view, duties=duties))
-            for name, number in news.cursors.items() - read_cursors(self._home).items():
-                write_cursor(self._home, name, number)
+            own = read_cursors(self._home)
+            for name, number in news.cursors.items():
+                # This home's readers went on while its master was down, and are ahead of its news.
+                if number > own.get(name, -1):
+                    write_cursor(self._home, name, number)
         ring(self._home.log_bell)
 
     def _show(self, view: SiteView) -> None:
@@ -134,6 +180,7 @@ class Keeper:
         self._patience = load_settings(home).takeover_seconds
         self._leaving = threading.Lock()
         self.news: tuple[SiteView, dict[str, Duties]] | None = None
+        self.has_broker = True
         for work in (self._renew, self._guard):
             threading.Thread(target=work, daemon=True).start()
 
@@ -157,8 +204,10 @@ class Keeper:
     def _renew(self) -> None:
         told = None
         try:
+            workstation = self._home.identity().workstation
             while True:
-                news = self.news and pack(News(*self.news, read_cursors(self._home)))
+                cut_off = "" if self.has_broker else workstation
+                news = self.news and pack(News(*self.news, read_cursors(self._home), cut_off))
                 with explaining():
                     self.lease.renew(news if news != told else None)
                 told = news
