@@ -31,6 +31,7 @@ class Home:
         self.key = path / "key"
         self.master_store = path / "master.db"
         self.agent_store = path / "agent.db"
+        self.origin = path / "origin"
         self.broker = path / "broker"
         self.authority = path / "authority.pem"
         self.secrets = path / "secrets"
