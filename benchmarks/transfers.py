@@ -95,6 +95,13 @@ class Timing(NamedTuple):
     other_cpu: float  # the rest of the machine's, which on a quiet one is the server's
 
 
+def warm_cache(folder: Path, size: int) -> None:
+    """A virtual machine's first use of a page is slow. That must not fall on whoever goes first."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        for _ in range(size // MIB):
+            file.write(bytes(MIB))
+
+
 def timed(work) -> Timing:
     def read_clocks() -> tuple[float, float, float]:
         usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
@@ -151,14 +158,16 @@ def _pages(bucket) -> list[dict]:
     return list(bucket.client.get_paginator("list_objects_v2").paginate(Bucket=bucket.name))
 
 
-def race(source, new_destination, size: int, rounds: int, *setting):
+def race(source, new_destination, size: int, rounds: int, server, verify: str, scratch: Path):
     """daybreak's timing and rclone's, and the last destination, which is still full."""
     times, destination = {with_daybreak: [], with_rclone: []}, None
     for number in range(rounds):
         for tool in reversed(times) if number % 2 else times:
             if destination:
                 empty(destination)
-            times[tool].append(tool(source, destination := new_destination(), *setting))
+            warm_cache(scratch, size)
+            destination = new_destination()
+            times[tool].append(tool(source, destination, server, verify, scratch))
             assert size_of(destination) == size, f"{tool.__name__} left files out"
     return tuple(map(min, times.values())), destination
 

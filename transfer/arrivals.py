@@ -43,6 +43,8 @@ class Arrivals:
         entry = self._destination.inspect(folder) if folder else None
         if entry is None:
             self._destination.make_folder(folder)
+            if folder:
+                self._contents[folder] = {}
         elif entry.kind != "folder":
             what = "a file" if entry.kind == "file" else "a link, and links are never followed"
             raise FileError(f"{folder!r} at the destination is {what}; make it a folder")

@@ -1,13 +1,13 @@
 """The one copy loop: a file goes to its temporary name, and is verified there."""
 
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from hashlib import sha256
 
-from .errors import DamagedError, FileError, TransferError, changed
+from .errors import DamagedError, TransferError, changed
 from .folder import BLOCK, UNKNOWN, Blocks, Draft, Entry, Finished, Folder, Sink, Source
-from .hashing import Hasher, hash_of
+from .hashing import Hasher, fingerprint_of, hash_of
 from .meter import Meter
 
 SMALL_BYTES = 2**16  # files up to this size may be held in memory, a batch at a time
@@ -29,42 +29,38 @@ class Copier:
     source: Source
     destination: Folder
     meter: Meter
-    read_back: bool
+    strict: bool  # read each copy back, even from a server, and compare its SHA-256
 
-    def copy_small(self, drafts: list[Draft]) -> tuple[dict[str, Copy], dict[str, bytes]]:
-        """A head start on a batch, by path: the copies made, and the contents read for `copy`."""
-        small = [draft for draft in drafts if 0 <= draft.source.size <= SMALL_BYTES]
+    def read_small(self, drafts: list[Draft]) -> dict[str, bytes]:
+        """A head start on a batch: the contents, by path, of files that can be read together."""
+        small = {it.path: it.source for it in drafts if 0 <= it.source.size <= SMALL_BYTES}
         if len(small) < 2 or self.meter.rate:
-            return {}, {}
-        contents = self.source.read_together({draft.path: draft.source for draft in small})
-        if not self.destination.writes_together:
-            return {}, contents
-        for draft in small:
-            if draft.path not in contents:
-                with suppress(FileError):
-                    data = b"".join(self._blocks(draft, 0))
-                    self._check_read(draft.path, draft.source, len(data))
-                    contents[draft.path] = data
-        whole = [(draft, contents[draft.path]) for draft in small if draft.path in contents]
-        return self._write_small(whole), contents
+            return {}
+        self.meter.beat()
+        return self.source.read_together(small)
 
-    def _write_small(self, files: list[tuple[Draft, bytes]]) -> dict[str, Copy]:
+    def write_small(self, files: list[tuple[Draft, bytes]], held: ExitStack) -> dict[str, Copy]:
+        """The copies, by path, that could be written together. `held` closes them."""
+        if not files:
+            return {}
         self.meter.beat()
         written = self.destination.write_together(files)
-        files = [
-            (draft, data)
-            for draft, data in files
-            if draft.path in written and written[draft.path][1].size == len(data)
-        ]
-        if self.read_back:
+        for sink, _ in written.values():
+            held.callback(sink.close)
+        files = [(draft, data) for draft, data in files if draft.path in written]
+        there = None
+        if written and (self.strict or self.destination.local):
             drafts = {draft.temporary: written[draft.path][1] for draft, _ in files}
             there = self.destination.read_together(drafts)
-            files = [(draft, data) for draft, data in files if there.get(draft.temporary) == data]
-        self.meter.count(sum(len(data) for _, data in files))
-        return {
-            draft.path: Copy(draft, written[draft.path][0], len(data), sha256(data).hexdigest(), 0)
-            for draft, data in files
-        }
+        copies = {}
+        for draft, data in files:
+            sink, entry = written[draft.path]
+            if entry.size == len(data) and (there is None or there.get(draft.temporary) == data):
+                copies[draft.path] = Copy(draft, sink, len(data), sha256(data).hexdigest(), 0)
+            else:
+                sink.close()
+        self.meter.count(sum(copy.size for copy in copies.values()))
+        return copies
 
     def copy(self, draft: Draft, contents: bytes | None, *, resume: bool) -> Copy:
         hasher = (resume and self._proven_start(draft)) or Hasher()
@@ -110,21 +106,23 @@ class Copier:
                 f"{draft.path!r} has {arrived:,} bytes at the destination, but {hasher.size:,} "
                 "were sent; check the server's free space and quota"
             )
-        if self.read_back and self.destination.drafts_are_files:
-            blocks = self.destination.read(draft.temporary, Entry("file", arrived))
-            if hash_of(blocks, self.meter).checksum() != hasher.checksum():
-                raise DamagedError(f"{draft.path!r} differs at the destination from what was sent")
+        if not self._reads_back(draft.temporary, hasher):
+            raise DamagedError(f"{draft.path!r} differs at the destination from what was sent")
+
+    def _reads_back(self, temporary: str, sent: Hasher) -> bool:
+        entry = Entry("file", sent.size)
+        if self.strict and self.destination.drafts_are_files:
+            return self.destination_checksum(temporary, entry) == sent.checksum()
+        if self.destination.local:
+            blocks = self.destination.read(temporary, entry)
+            return fingerprint_of(blocks, self.meter) == sent.fingerprint()
+        return True
 
     def _check_read(self, path: str, entry: Entry, size: int) -> None:
-        if not self.source.pins_version:
-            self.check_unchanged(path, entry)
+        if not self.source.pins_version and not entry.is_still(self.source.stat(path)):
+            raise changed(path)
         if entry.size not in (size, UNKNOWN):
             raise TransferError(f"the source sent {size:,} of the {entry.size:,} bytes of {path!r}")
-
-    def check_unchanged(self, path: str, entry: Entry) -> None:
-        now = self.source.stat(path)
-        if now is None or now.version != entry.version:
-            raise changed(path)
 
     def source_checksum(self, path: str, entry: Entry) -> str:
         hasher = hash_of(self.source.read(path, entry), self.meter)

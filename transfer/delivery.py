@@ -63,8 +63,8 @@ class Delivery:
         self._action, self._source, self._destination = action, source, destination
         self._meter, self._journal, self._token = meter, journal, token
         self._move = action.mode == "move"
-        read_back = self._move or destination.local or action.verify == "full"
-        self._copier = Copier(source, destination, meter, read_back)
+        self._replace = action.existing == "replace"
+        self._copier = Copier(source, destination, meter, self._move or action.verify == "full")
         self.receipts = read_receipts(journal)
         self._results: dict[str, Result] = {}
         self._failures: list[FileError] = []
@@ -134,45 +134,54 @@ class Delivery:
 
     def _deliver(self, batch: list[Draft]) -> None:
         done, wanted = self._sort_out(batch)
-        together, contents = self._copier.copy_small(wanted)
-        copies, published = list(together.values()), set()
-        if together:
-            self._meter.beat()
-            drafts, replace = [copy.draft for copy in copies], self._action.existing == "replace"
-            published = self._destination.publish_together(drafts, replace=replace)
-        with ExitStack() as sinks:
+        contents = self._copier.read_small(wanted)
+        with ExitStack() as held:
+            small = [(draft, contents[draft.path]) for draft in wanted if draft.path in contents]
+            together, unsynced = self._copier.write_small(small, held), []
+            done += self._publish_all(list(together.values()))
             for draft in wanted:
                 if draft.path in together:
                     continue
                 with self._minding(draft):
                     copy = self._copier.copy(draft, contents.get(draft.path), resume=self._resume)
-                    sinks.callback(copy.sink.close)
+                    held.callback(copy.sink.close)
                     if self._destination.local:
-                        copies.append(copy)
+                        unsynced.append(copy)
                     else:
                         done.append((draft, self._publish(copy)))
-            # The first fsync commits the file system's journal for the whole batch.
-            for copy in copies:
-                try:
-                    copy.sink.sync()
-                except TransferError:
-                    # A second fsync would report success for data that the first one lost.
-                    self._drop(copy.draft)
-                    raise
-            for copy in copies:
-                with self._minding(copy.draft):
-                    is_published = copy.draft.path in published
-                    done.append(
-                        (copy.draft, _copied(copy) if is_published else self._publish(copy))
-                    )
+            done += self._publish_all(unsynced)
         self._conclude(done)
+
+    def _publish_all(self, copies: list[Copy]) -> list[tuple[Draft, Result]]:
+        # The first fsync commits the file system's journal for the whole batch.
+        for copy in copies:
+            try:
+                copy.sink.sync()
+            except TransferError:
+                # A second fsync would report success for data that the first one lost.
+                self._drop(copy.draft)
+                raise
+        done, published = [], set()
+        if len(copies) > 1:
+            self._meter.beat()
+            drafts = [copy.draft for copy in copies]
+            published = self._destination.publish_together(drafts, replace=self._replace)
+        for copy in copies:
+            if copy.draft.path in published:
+                done.append((copy.draft, _copied(copy)))
+            else:
+                with self._minding(copy.draft):
+                    done.append((copy.draft, self._publish(copy)))
+        return done
 
     def _sort_out(self, batch: list[Draft]) -> tuple[list[tuple[Draft, Result]], list[Draft]]:
         """The files that need no copy, and those that do."""
         done, wanted = [], []
+        known = self._source.exact_together({draft.path: draft.source for draft in batch})
         for draft in batch:
             with self._minding(draft):
-                if (exact := self._source.exact(draft.path, draft.source)) is None:
+                exact = known.get(draft.path) or self._source.exact(draft.path, draft.source)
+                if exact is None:
                     raise changed(draft.path)
                 draft.source = exact
                 if self._move:
@@ -214,7 +223,7 @@ class Delivery:
                 checksum = self._copier.source_checksum(path, entry)
                 if checksum == self._copier.destination_checksum(path, there):
                     return Result(path, there.size, checksum, "identical")
-        if there.kind == "file" and self._action.existing == "replace":
+        if there.kind == "file" and self._replace:
             return None
         return self._yield_to(there, draft)
 
@@ -252,7 +261,7 @@ class Delivery:
         self._meter.beat()
         path = copy.draft.path
         try:
-            copy.sink.publish(replace=self._action.existing == "replace")
+            copy.sink.publish(replace=self._replace)
         except TakenError:
             copy.sink.close()
             self._destination.drop(copy.draft)
@@ -270,7 +279,7 @@ class Delivery:
         if verified := [(draft, result) for draft, result in done if result.sha256]:
             # An identical file, and any folder, may come from a writer that never synced it.
             found = [result.path for _, result in verified if result.outcome == "identical"]
-            parents = {PurePosixPath(draft.path.rpartition("/")[0]) for draft, _ in verified}
+            parents = map(PurePosixPath, {draft.path.rpartition("/")[0] for draft, _ in verified})
             folders = {"/".join(up.parts) for each in parents for up in (each, *each.parents)}
             self._destination.sync(found, folders)
             receipts = [(d.path, d.source.version, *structs.astuple(r)[1:]) for d, r in verified]
@@ -294,7 +303,7 @@ class Delivery:
         assert isinstance(self._source, Folder), "the definitions allow no move from HTTP"
         self._check_finished(draft.path)
         now = self._source.stat(draft.path)
-        if now and now.version != draft.source.version:
+        if now and not draft.source.is_still(now):
             raise changed(draft.path)
         self._meter.beat()
         self._source.remove(draft.path)

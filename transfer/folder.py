@@ -33,6 +33,9 @@ class Entry:
     def version(self) -> str:
         return f"{self.size} {self.mtime_ns} {self.identity}"
 
+    def is_still(self, now: Entry | None) -> bool:
+        return now is not None and now.version == self.version
+
     @property
     def kept_mtime_ns(self) -> int | None:
         return self.mtime_ns if self.original_mtime_ns is None else self.original_mtime_ns
@@ -115,9 +118,13 @@ class Source(ABC):
     def read_together(self, files: dict[str, Entry]) -> dict[str, bytes]:
         """Small files, each found unchanged after it was read.
 
-        The `together` methods save round trips, where a protocol lets requests overlap. They leave
-        out any file that gives trouble, which then goes the usual way and shows its error there.
+        The `together` methods save round trips and system calls. They leave out any file that
+        gives trouble, which then goes the usual way and shows its error there.
         """
+        return {}
+
+    def exact_together(self, listed: dict[str, Entry]) -> dict[str, Entry]:
+        """What `exact` would ask the server for."""
         return {}
 
     def begin(self) -> None:  # noqa: B027
@@ -155,7 +162,6 @@ class Folder(Source):
     """A source that can be changed, and so be a destination too."""
 
     drafts_are_files = True  # which can be read back and listed under their temporary names
-    writes_together = False
 
     @abstractmethod
     def make_folder(self, folder: str) -> None:

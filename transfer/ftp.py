@@ -3,7 +3,8 @@
 import ftplib
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from itertools import batched, islice
 from posixpath import dirname, join, split
 
 from ..schema.definitions import Endpoint
@@ -33,6 +34,7 @@ class FtpFolder(Folder):
             lambda: Session(self.location, password, stall, context, implicit=implicit)
         )
         self._listings: dict[str, dict[str, Entry] | None] = {}
+        self._answers_ahead = True  # until the server has lost a command that was sent ahead
 
     def remote(self, ftp: Session, path: str) -> str:
         root = self.location.folder
@@ -49,6 +51,30 @@ class FtpFolder(Folder):
             if (size := _size(ftp, remote)) is None:
                 return None
             return Entry("file", size, parse_time(ftp.ask(f"MDTM {remote}") or ""))
+
+    def _stat_together(self, paths: list[str]) -> dict[str, Entry]:
+        paths = [path for path in paths if path.isprintable()]
+        if len(paths) < 2 or not self._answers_ahead:
+            return {}
+        with self.trying("look at", ""):
+            ftp, sound = self.pool.take(), False
+        try:
+            remotes = [self.remote(ftp, path) for path in paths]
+            answers = ftp.ask_all([f"{verb} {it}" for it in remotes for verb in ("SIZE", "MDTM")])
+            sound = True
+        except ftplib.all_errors:
+            self._answers_ahead = False
+            return {}
+        finally:
+            self.pool.give(ftp, sound=sound)
+        return {
+            path: Entry("file", int(size[4:]), parse_time(time[4:].strip()))
+            for path, (size, time) in zip(paths, batched(answers, 2, strict=True), strict=True)
+            if size[:4] == "213 " and size[4:].isdecimal() and time.startswith(("213 ", "5"))
+        }
+
+    def exact_together(self, listed: dict[str, Entry]) -> dict[str, Entry]:
+        return self._stat_together([path for path, entry in listed.items() if entry.rough])
 
     def inspect(self, path: str) -> Entry | None:
         """Only a listing shows links."""
@@ -102,6 +128,16 @@ class FtpFolder(Folder):
                         yield block[unwanted:]
                         unwanted = max(0, unwanted - len(block))
                 ftp.end_data(data)
+
+    def read_together(self, files: dict[str, Entry]) -> dict[str, bytes]:
+        contents = {}
+        for path, entry in files.items() if self._answers_ahead else ():
+            with suppress(FileError), closing(self.read(path, entry)) as blocks:
+                # A second block would show that it has grown.
+                if len(data := b"".join(islice(blocks, 2))) == entry.size:
+                    contents[path] = data
+        now = self._stat_together(list(contents))
+        return {path: contents[path] for path in now if files[path].is_still(now[path])}
 
     def make_folder(self, folder: str) -> None:
         def make(remote: str) -> None:

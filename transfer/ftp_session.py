@@ -4,7 +4,8 @@ import ftplib
 import os
 import socket
 import ssl
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from ..schema.locations import Location
 from .errors import FileError, TransferError
@@ -80,6 +81,12 @@ class Session(ftplib.FTP):
         except ftplib.error_perm:
             return None
 
+    def ask_all(self, commands: list[str]) -> list[str]:
+        """Whole answers, in one round trip. A server that cannot do that lets it time out."""
+        with self._impatient():
+            self.sock.sendall("".join(f"{each}\r\n" for each in commands).encode(self.encoding))
+            return [self.getmultiline() for _ in commands]
+
     def open_data(self, command: str, offset: int = 0) -> socket.socket:
         data = _eager(self.transfercmd(command, offset or None))
         if isinstance(self.sock, ssl.SSLSocket) and self._context:
@@ -106,12 +113,18 @@ class Session(ftplib.FTP):
 
     def alive(self) -> bool:
         try:
-            self.sock.settimeout(min(self.timeout or PROBE_SECONDS, PROBE_SECONDS))
-            self.voidcmd("NOOP")
-            self.sock.settimeout(self.timeout)
+            with self._impatient():
+                self.voidcmd("NOOP")
         except ftplib.all_errors:
             return False
         return True
+
+    @contextmanager
+    def _impatient(self) -> Iterator[None]:
+        """After an error here, the connection is of no more use."""
+        self.sock.settimeout(min(self.timeout or PROBE_SECONDS, PROBE_SECONDS))
+        yield
+        self.sock.settimeout(self.timeout)
 
 
 def wire(text: str) -> str:

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 
+from xxhash import xxh3_128
+
 from .folder import BLOCK, UNKNOWN, Blocks
 from .meter import Meter
 
 MARK_BYTES = 4 * BLOCK
-BLOCKS_AHEAD = 2
+BYTES_AHEAD = 2 * BLOCK
 
 
 class Hasher:
@@ -19,19 +21,20 @@ class Hasher:
     def __init__(self) -> None:
         self.size = 0
         self.on_mark: Callable[[int, str], None] | None = None
-        self._hash = hashlib.sha256()
+        self._hash, self._quick = hashlib.sha256(), xxh3_128()
         self._hashed = 0
         self._thread: ThreadPoolExecutor | None = None
         self._pending: deque[Future[None]] = deque()
 
     def update(self, data: bytes) -> None:
         self.size += len(data)
+        self._quick.update(data)
         if self.size <= MARK_BYTES:  # not yet worth a thread
             self._update(data)
             return
         self._thread = self._thread or ThreadPoolExecutor(1, "hasher")
         self._pending.append(self._thread.submit(self._update, data))
-        if len(self._pending) > BLOCKS_AHEAD:
+        while self._pending and (self._pending[0].done() or self.size - self._hashed > BYTES_AHEAD):
             self._pending.popleft().result()
 
     def _update(self, data: bytes) -> None:
@@ -54,6 +57,10 @@ class Hasher:
             self._thread = None
         return self._hash.hexdigest()
 
+    def fingerprint(self) -> str:
+        """XXH3-128, which shows damage as surely as SHA-256 does, in a tenth of the time."""
+        return self._quick.hexdigest()
+
 
 def hash_of(blocks: Blocks, meter: Meter, limit: int = UNKNOWN) -> Hasher:
     hasher = Hasher()
@@ -64,3 +71,12 @@ def hash_of(blocks: Blocks, meter: Meter, limit: int = UNKNOWN) -> Hasher:
             if hasher.size == limit:
                 break
     return hasher
+
+
+def fingerprint_of(blocks: Blocks, meter: Meter) -> str:
+    quick = xxh3_128()
+    with closing(blocks):
+        for block in blocks:
+            meter.beat()
+            quick.update(block)
+    return quick.hexdigest()

@@ -5,22 +5,25 @@ import errno
 import fcntl
 import os
 import stat
-from collections.abc import Collection, Iterator
+import threading
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from posixpath import basename, split
 
 from .errors import FullError, TakenError, TransferError, changed
-from .folder import BLOCK, Blocks, Draft, Entry, Folder, Kind, Sink
+from .folder import BLOCK, Blocks, Draft, Entry, Finished, Folder, Kind, Sink
 from .writers import has_writer
 
 STEP = BLOCK // 2
 FLUSH_BYTES = 8 * BLOCK
+TURN_SECONDS = 0.02  # a batch that takes longer waits for a disk or a share, so others may go on
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 # O_NONBLOCK: should a pipe take a file's place, opening it must not hang.
 _FILE = os.O_NOFOLLOW | os.O_NONBLOCK
 _RENAME_NOREPLACE, _SYNC_FILE_RANGE_WRITE = 1, 2
 
+_turn = threading.Lock()
 _libc = ctypes.CDLL(None, use_errno=True)
 _renameat2 = getattr(_libc, "renameat2", None)
 _sync_file_range = getattr(_libc, "sync_file_range", None)
@@ -50,6 +53,29 @@ class LocalFolder(Folder):
             yield descriptor, name
         finally:
             os.close(descriptor)
+
+    def _together[T](
+        self, work: Callable[[int, str, str], T], paths: Collection[str]
+    ) -> dict[str, T]:
+        """`work` gets each path's open folder, its name there, and the path.
+
+        Threads take turns, since handing over the GIL at each system call costs more than the call.
+        """
+        done, folders = {}, dict[str, int]()
+        has_turn = _turn.acquire(timeout=TURN_SECONDS)
+        try:
+            for path in paths:
+                folder, _, name = path.rpartition("/")
+                with suppress(OSError, TransferError, TakenError):
+                    if folder not in folders:
+                        folders[folder] = self.open_folder(folder)
+                    done[path] = work(folders[folder], name, path)
+        finally:
+            if has_turn:
+                _turn.release()
+            for descriptor in folders.values():
+                os.close(descriptor)
+        return done
 
     def stat(self, path: str) -> Entry | None:
         with self.trying("look at", path), suppress(FileNotFoundError):  # noqa: SIM117
@@ -96,6 +122,41 @@ class LocalFolder(Folder):
             finally:
                 os.close(descriptor)
 
+    def read_together(self, files: dict[str, Entry]) -> dict[str, bytes]:
+        def read(folder: int, name: str, path: str) -> bytes:
+            entry, descriptor = files[path], os.open(name, os.O_RDONLY | _FILE, dir_fd=folder)
+            try:
+                data = os.pread(descriptor, entry.size + 1, 0)
+            finally:
+                os.close(descriptor)
+            now = _entry(os.lstat(name, dir_fd=folder))
+            if len(data) != entry.size or now.kind != "file" or not entry.is_still(now):
+                raise changed(path)
+            return data
+
+        return self._together(read, files)
+
+    def write_together(self, files: list[tuple[Draft, bytes]]) -> dict[str, tuple[Finished, Entry]]:
+        def write(folder: int, _: str, path: str) -> tuple[Finished, Entry]:
+            draft, data = by_path[path]
+            sink = LocalSink(self, draft, folder, 0)
+            try:
+                sink.append(data)
+                return sink, sink.end()
+            except BaseException:
+                sink.close()
+                raise
+
+        by_path = {draft.path: (draft, data) for draft, data in files}
+        return self._together(write, by_path)
+
+    def publish_together(self, drafts: list[Draft], *, replace: bool) -> set[str]:
+        def rename(folder: int, name: str, path: str) -> None:
+            _rename(folder, basename(temporary[path]), name, replace=replace)
+
+        temporary = {draft.path: draft.temporary for draft in drafts}
+        return set(self._together(rename, temporary))
+
     def make_folder(self, folder: str) -> None:
         with self.trying("create", folder):
             if folder:
@@ -108,15 +169,8 @@ class LocalFolder(Folder):
                     _sync_and_close(os.open(path.parent, _FOLDER))
 
     def create(self, draft: Draft, offset: int) -> Sink:
-        with self.trying("write", draft.path), self.beside(draft.temporary) as (folder, name):
-            mode = draft.source.mode & 0o777 | 0o600
-            descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | _FILE, mode, dir_fd=folder)
-            try:
-                _claim(descriptor, folder, name, offset, draft.source.size)
-            except BaseException:
-                os.close(descriptor)
-                raise
-        return LocalSink(self, draft, descriptor, offset)
+        with self.trying("write", draft.path), self.beside(draft.path) as (folder, _):
+            return LocalSink(self, draft, folder, offset)
 
     def remove(self, path: str) -> None:
         with self.trying("delete", path), suppress(FileNotFoundError):  # noqa: SIM117
@@ -137,33 +191,46 @@ class LocalFolder(Folder):
 
 
 class LocalSink(Sink):
-    def __init__(self, folder: LocalFolder, draft: Draft, descriptor: int, offset: int) -> None:
-        self._folder, self._draft, self._descriptor = folder, draft, descriptor
+    def __init__(self, folder: LocalFolder, draft: Draft, parent: int, offset: int) -> None:
+        self._folder, self._draft = folder, draft
         self._offset = self._flushed = offset
+        name, mode = basename(draft.temporary), draft.source.mode & 0o777 | 0o600
+        self._descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | _FILE, mode, dir_fd=parent)
+        try:
+            _claim(self._descriptor, parent, name, offset, draft.source.size)
+        except BaseException:
+            self.close()
+            raise
 
     def write(self, data: bytes) -> None:
         with self._folder.trying("write", self._draft.path):
-            rest = memoryview(data)
-            while rest:
-                written = os.pwrite(self._descriptor, rest, self._offset)
-                self._offset += written
-                rest = rest[written:]
+            self.append(data)
+
+    def finish(self) -> int:
+        with self._folder.trying("write", self._draft.path):
+            return self.end().size
+
+    def append(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            written = os.pwrite(self._descriptor, rest, self._offset)
+            self._offset += written
+            rest = rest[written:]
         if self._offset - self._flushed >= FLUSH_BYTES:
             self._start_flush()
+
+    def end(self) -> Entry:
+        self._start_flush()
+        if (mtime := self._draft.source.kept_mtime_ns) is not None:
+            with suppress(PermissionError):  # a share that maps every file to one owner
+                os.utime(self._descriptor, ns=(mtime, mtime))
+        return _entry(os.fstat(self._descriptor))
 
     def _start_flush(self) -> None:
         """Let the disk work meanwhile, so that the fsync finds little left to do."""
         if _sync_file_range:
             _sync_file_range(self._descriptor, self._flushed, 0, _SYNC_FILE_RANGE_WRITE)
         self._flushed = self._offset
-
-    def finish(self) -> int:
-        self._start_flush()
-        with self._folder.trying("write", self._draft.path):
-            if (mtime := self._draft.source.kept_mtime_ns) is not None:
-                with suppress(PermissionError):  # a share that maps every file to one owner
-                    os.utime(self._descriptor, ns=(mtime, mtime))
-            return os.fstat(self._descriptor).st_size
 
     def sync(self) -> None:
         with self._folder.trying("write", self._draft.path):
@@ -172,10 +239,7 @@ class LocalSink(Sink):
     def publish(self, *, replace: bool) -> None:
         path, temporary = self._draft.path, basename(self._draft.temporary)
         with self._folder.trying("write", path), self._folder.beside(path) as (folder, name):
-            if replace:
-                os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
-            else:
-                _rename_if_free(folder, temporary, name)
+            _rename(folder, temporary, name, replace=replace)
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, -1
@@ -217,7 +281,10 @@ def _claim(descriptor: int, folder: int, name: str, offset: int, size: int) -> N
             raise FullError
 
 
-def _rename_if_free(folder: int, old: str, new: str) -> None:
+def _rename(folder: int, old: str, new: str, *, replace: bool) -> None:
+    if replace:
+        os.rename(old, new, src_dir_fd=folder, dst_dir_fd=folder)
+        return
     if _renameat2:
         if not _renameat2(folder, os.fsencode(old), folder, os.fsencode(new), _RENAME_NOREPLACE):
             return

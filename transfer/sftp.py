@@ -37,8 +37,6 @@ CANNOT_SYNC_FOLDER = (*DECLINED, *MISSING, asyncssh.SFTPFileIsADirectory, asyncs
 
 
 class SftpFolder(Folder):
-    writes_together = True
-
     def __init__(self, endpoint: Endpoint, secrets: Callable[[str], bytes], stall: float) -> None:
         super().__init__(endpoint, secrets, stall)
         login = self._secret(endpoint.secret), self._secret(endpoint.passphrase)
@@ -121,7 +119,7 @@ class SftpFolder(Folder):
                 data = await read_range(file, 0, files[path].size)
             finally:
                 now, _ = await asyncio.gather(look(sftp, remote), file.close())
-            if not now or now.version != files[path].version:
+            if not files[path].is_still(now):
                 raise changed(path)
             return data
 
