@@ -10,6 +10,7 @@ import time
 from contextlib import closing
 from datetime import UTC, datetime
 from itertools import pairwise
+from pathlib import Path
 from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 
@@ -22,12 +23,12 @@ MOST_JOBS = 100_000  # a bigger day has several instances of each
 HISTORY_DAYS, RUNS_IN_A_PAST_DAY = 90, 10_000
 TIMED_JOBS, TIMED_SECONDS = 4, 50
 PATIENCE = 900
+NEW_DAY = new_day_in()["new_day"]
 
 
 def definitions(size: int, site: Station) -> str:
     """Chains that wait for an operator, and three streams that are ordered beside them."""
-    clock = new_day_in()["new_day"]
-    lines = [f"site: {{timezone: UTC, new_day: '{clock}'}}", "resources: {db: 1}", "streams:"]
+    lines = [f"site: {{timezone: UTC, new_day: '{NEW_DAY}'}}", "resources: {db: 1}", "streams:"]
     lines += ["  pulse:", "    schedule: manual", "    jobs:"]
     lines += [f"      j{n}: {{run: sleep 0.01, after: j{n - 1}}}" for n in range(1, 3000)]
     lines += ["      j0: {}", "  granted:", "    schedule: manual"]
@@ -67,6 +68,18 @@ def new_day(site: Station, size: int) -> None:
         print(f"  the longest hop of a chain running through {when}: {max(gaps, default=0):.2f} s")
     site.cli("cancel", pulse, "--yes", code=None)
     report("the master's memory", resident_mb(site.pid("master")), "MB", 2000)
+    print(f"  the agent's, which has all the runs: {figure(resident_mb(site.pid('agent')))} MB")
+
+
+def apply_again(site: Station, size: int) -> None:
+    changed = definitions(size, site).replace("./step.sh 7,", "./other.sh,", 1)
+    began = time.time()
+    site.cli("apply", site.write(changed), code=None)
+    eventually(lambda: site.status.workstations[0].version == 2, PATIENCE)
+    print(f"an `apply` that changes one job: {figure(time.time() - began)} s")
+    status = Path(f"/proc/{site.pid('master')}/status").read_text()
+    peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    report("the master's memory at its peak", peak, "MB", 2000)
 
 
 def restart(site: Station) -> None:
@@ -128,3 +141,4 @@ def main() -> None:
                 timed_starts(site)
             new_day(site, size)
             views(site)
+            apply_again(site, size)

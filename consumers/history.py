@@ -30,7 +30,7 @@ class History:
     def recall_targets(self, targets: Iterable[str]) -> None:
         plan, run_ids = self._plan, []
         for target in list(targets):
-            if target not in plan.runs and (name := RunId.parse(target)).day < plan.state.day:
+            if (name := RunId.parse(target)).day < plan.state.day and target not in plan.runs:
                 if name.job == "*":
                     self._load(self._store.members(target))
                 else:

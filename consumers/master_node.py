@@ -11,7 +11,6 @@ from ..schema.messages import Act, Inventory, Message, Report, Setup
 from ..schema.requests import OrderStream
 from ..schema.runs import Run
 from ..schema.tree import Tree
-from ..store.tables import runs
 from ..store.writing import Store
 from .history import History
 from .intake import Intake
@@ -40,7 +39,7 @@ class MasterNode(Node[MasterEngine]):
         premises: Premises | None = None,
     ) -> None:
         """`workstation`, `key` and `timezone` are its home's."""
-        engine = MasterEngine(store.memory(), self._order_by_rule)
+        engine = MasterEngine(store.memory(), self._order_by_rule, store.members)
         is_restored = engine.plan.setup is not None and not engine.plan.memory.incarnation
         super().__init__(site, store, engine, wall, leads=True)
         self.timezone, self.ticket_office = timezone, ticket_office
@@ -57,7 +56,7 @@ class MasterNode(Node[MasterEngine]):
             tree = Tree({ROOT_DOMAIN: Domain(manager=workstation)}, {workstation: Workstation()})
             engine.configure(Setup(0, Site(timezone=timezone), tree, {}))
             engine.set_key(workstation, key)
-        engine.load(store.runs(runs.c.last_day >= self.plan.state.day))
+        engine.load(store.unshelved(self.plan.state.day))
         self.history.recall_targets(self.plan.graph.targets())
         if is_restored:
             engine.renewed()

@@ -98,7 +98,7 @@ class NewDay:
                 engine.conditions.age_out(add_days(cycle.day, -plan.setup.site.history_days))
             case "ordered":
                 self._stager.catch_up(cycle.previous)
-                details["runs"] = len(plan.graph.days.get(cycle.day, ()))
+                details["runs"] = plan.graph.count(cycle.day)
             case "resumed":
                 plan.memory.cycle.drop(ONLY)
                 self._suspended, self._look = False, True

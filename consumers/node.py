@@ -153,6 +153,6 @@ class Node[E: Engine](ABC):
             self._purged_on = plan.state.day
             self._purge_before = add_days(plan.state.day, -plan.setup.site.history_days)
         elif before:
-            past = (runs for day, runs in plan.graph.days.items() if day < before)
-            if not self.store.purge(before, {run_id for runs in past for run_id in runs}):
+            past = [plan.graph.runs_on(day) for day in plan.graph.dates() if day < before]
+            if not self.store.purge(before, {run.order.id for runs in past for run in runs}):
                 self._purge_before = None

@@ -63,15 +63,16 @@ class Stager:
         self._planner, plan, held = planner, self._plan, []
         self._unstaged.clear()
         if today:
-            for day, runs in sorted(plan.graph.days.items()):
-                if day < plan.state.day and not all(run.status.begun for run in runs.values()):
+            for day in sorted(day for day in plan.graph.dates() if day < plan.state.day):
+                runs = {run.order.id: run for run in plan.graph.runs_on(day)}
+                if not all(run.status.begun for run in runs.values()):
                     carried = [it for it in self._orders(day, plan.now) if it.id in runs]
                     self._engine.stage(day, self._ground(carried), {}, whole=False)
             held = self._stage_today(run_missed)
         # In one turn, since the days wait for each other's runs. New big days follow in pieces.
         is_small = sum(len(it.jobs) for it in planner.definitions.streams.values()) <= PIECE_RUNS
         for day in sorted(
-            {*self._staged, *plan.graph.days, *(self._horizon() if is_small else ())}
+            {*self._staged, *plan.graph.dates(), *(self._horizon() if is_small else ())}
         ):
             if day > plan.state.day:
                 self._stage(day)
@@ -100,7 +101,7 @@ class Stager:
         """One more piece of the coming days, so that other work gets a turn in between."""
         plan = self._plan
         day = next(day for day in self._horizon() if day > (plan.state.through or ""))
-        if day not in self._staged and day not in plan.graph.days:
+        if day not in self._staged and day not in plan.graph.dates():
             self._unstaged.setdefault(day, self.planner.each_scheduled(day))
         if day in self._unstaged:
             size = PIECE_RUNS * (1 + len(plan.memory.keys) // _WORKSTATIONS_IN_A_PIECE)
@@ -108,7 +109,7 @@ class Stager:
             self._engine.stage_more(self._ground(piece))
             if len(piece) == size:
                 return
-            self._note_staged(day, len(plan.graph.days.get(day, ())))
+            self._note_staged(day, plan.graph.count(day))
         self.reach(day)  # what a restart has cut short is finished at once
         self._engine.complete(day)
 
@@ -148,7 +149,9 @@ class Stager:
 
     def _orders(self, day: str, since: float | None = None) -> list[Order]:
         """The scheduled ones, and again those that were ordered by hand and have not begun."""
-        runs = self._plan.graph.days.get(day, {}).values()
+        graph = self._plan.graph
+        # Without `since` only runs ordered by hand matter, and open ones are never shelved.
+        runs = graph.days.get(day, {}).values() if since is None else graph.runs_on(day)
         orders = {order.id: order for order in self.planner.scheduled(day, since, existing=runs)}
         by_hand = {
             (order.stream, order.instance, order.manual.job): order.manual

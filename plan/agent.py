@@ -1,6 +1,6 @@
 """An agent's engine: it owns its workstation's runs and keeps copies of those it needs."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 from ..schema.definitions import Transfer
 from ..schema.memory import ONLY, Memory, Seen
@@ -49,6 +49,15 @@ class AgentEngine(Engine):
         self._forgot_on: dict[str, str] = {}
         if plan.setup:
             self._configure(plan.setup)
+
+    def load(self, runs: Iterable[Run]) -> None:
+        plan = self.plan
+        for run in runs:
+            plan.graph.add(run)
+        plan.graph.stirred.clear()
+        for run in plan.runs.values():
+            if run.custody.mine and run.order.day <= plan.state.day <= run.status.last_day:
+                self.owner.look_at(run)
 
     def resume(self) -> list[Run]:
         """Count and return the runs that were running before this process started."""
@@ -257,6 +266,8 @@ class AgentEngine(Engine):
 
     def _take_over(self, copy: Copy) -> Run | None:
         """A run that is already this agent's stays as it is, unless the store is in doubt."""
+        if copy.order.id not in self.plan.runs:
+            return self._take_copy(copy)
         if run := self._own(copy.order.id):
             if self.plan.state.reconciled or copy.status.revision <= run.status.revision:
                 return None

@@ -85,7 +85,7 @@ class Custodian:
         custody, current = run.custody, run.order
         if order and not order.workstation and order.spec.pool == current.spec.pool:
             order = replace(order, workstation=current.workstation)
-        if run.status.begun or _same(order, _intended(run)):
+        if run.status.begun or is_same(order, _intended(run)):
             return
         if custody.mine:
             self._replace(run, order)
@@ -164,7 +164,7 @@ class Custodian:
     # Agents that are gone, new or restored.
 
     def runs_of(self, workstation: str) -> list[Run]:
-        return [run for run in self._plan.runs.values() if run.order.workstation == workstation]
+        return self._plan.graph.runs_at({workstation})
 
     def bury(self, workstation: str) -> None:
         """Take back the runs of a workstation that was declared dead."""
@@ -199,9 +199,7 @@ class Custodian:
         for run_id in theirs:
             if not self.held_by(name, run_id):
                 self._recalls.setdefault(name, []).append(run_id)
-        for run in plan.runs.values():
-            if self._shipper.oversees(name, run):
-                self._shipper.copy(run.order.id, name)
+        self._shipper.copy_overseen(name)
 
     def _take_known(self, run: Run, known: Copy) -> None:
         self._alert_unheard(known, run.status)
@@ -301,7 +299,8 @@ def _clear_intent(run: Run) -> None:
     run.custody.offered, run.custody.recalled, run.custody.successor = (), False, None
 
 
-def _same(one: Order | None, other: Order | None) -> bool:
+def is_same(one: Order | None, other: Order | None) -> bool:
+    """But for the version."""
     if one is None or other is None:
         return one is other
     return replace(one, version=other.version) == other

@@ -40,6 +40,11 @@ class Deadlines:
         self._latest.clear()
         self._fresh = list(self._timed)
 
+    def follows(self, run: Run) -> bool:
+        """Whether it has a deadline, or comes before one."""
+        is_timed = run.order.spec.late and run.status.state not in ("ok", "skipped")
+        return bool(is_timed) or run.order.id in self._latest
+
     def stir(self, workstation: str) -> None:
         for run_id in self._timed:
             if (run := self._plan.runs.get(run_id)) and run.order.workstation == workstation:

@@ -6,7 +6,6 @@ until `finish`, so an order and its cancellation that arrive together cancel out
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable
 
 from ..schema.messages import Command, Message, Obeyed, Slice
 from ..schema.runs import Run
@@ -28,13 +27,6 @@ class Engine(ABC):
         self.owner = Owner(plan, dispatcher)
         self.helm = Helm(plan, self.owner, dispatcher)
         self._purging: deque[str] = deque()
-
-    def load(self, runs: Iterable[Run]) -> None:
-        """Take in runs from the store."""
-        for run in runs:
-            if run.order.id not in self.plan.runs:
-                self.plan.graph.add(run)
-                self.plan.stir(run)
 
     def begin(self, now: float) -> None:
         self.plan.now = now
@@ -81,10 +73,6 @@ class Engine(ABC):
         """The day never goes back."""
         state = self.plan.state
         if day > state.day:
-            # Runs that arrived in this turn must be counted with their day.
-            for run_id in self.plan.graph.stirred:
-                if (run := self.plan.runs.get(run_id)) and run.custody.mine:
-                    self.owner.track(run)
             previous, state.day, state.day_began = state.day, day, self.plan.now
             self.plan.save_state()
             self.owner.begin_day(previous or day)
@@ -151,8 +139,7 @@ class Engine(ABC):
                 continue
             for target in (run.order.id, run.order.group):
                 if target not in awaited:
-                    waiters = (plan.runs[each] for each in plan.graph.waiters(target))
-                    awaited[target] = not all(map(self._is_spent, waiters))
+                    awaited[target] = plan.graph.is_awaited(target, self._is_spent)
             if not (awaited[run.order.id] or awaited[run.order.group]):
                 self._purge(run)
 

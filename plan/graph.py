@@ -4,7 +4,7 @@ A target is a run, or a stream's whole instance. Counters make an outcome cost a
 number of runs that name it, whatever else those runs wait for.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from enum import IntEnum
 
 from ..schema.definitions import Outcome
@@ -20,6 +20,7 @@ class Verdict(IntEnum):
 type Verdicts = dict[Outcome, Verdict]
 
 _PENDING, _OK, _BAD, _BRANCH = range(4)
+_WANTS: dict[Outcome, tuple[Outcome]] = {"ok": ("ok",), "failed": ("failed",), "ended": ("ended",)}
 
 
 def _kind(status: Status) -> int:
@@ -66,10 +67,25 @@ class _Group:
 class _Target:
     __slots__ = ("verdicts", "waiters", "workstations")
 
-    def __init__(self, verdicts: Verdicts) -> None:
+    def __init__(self, verdicts: Verdicts, workstation: str) -> None:
         self.verdicts = verdicts
         self.waiters: dict[str, tuple[Outcome, ...]] = {}  # what each wants of it in `after`
-        self.workstations: dict[str, int] = {}  # how many waiters each has
+        # How many waiters each has. Most targets have all on one, and a dict is 200 bytes.
+        self.workstations: dict[str, int] | str = workstation
+
+    def join(self, order: Order) -> None:
+        if self.workstations != order.workstation:
+            if isinstance(self.workstations, str):
+                self.workstations = {self.workstations: len(self.waiters)}
+            self.workstations[order.workstation] = self.workstations.get(order.workstation, 0) + 1
+        self.waiters[order.id] = ()
+
+    def leave(self, order: Order) -> None:
+        del self.waiters[order.id]
+        if not isinstance(self.workstations, str):
+            self.workstations[order.workstation] -= 1
+            if not self.workstations[order.workstation]:
+                del self.workstations[order.workstation]
 
 
 class Graph:
@@ -81,37 +97,41 @@ class Graph:
         self._instances: dict[str, dict[str, int]] = {}  # the highest, by day and stream
         self._groups: dict[str, _Group] = {}
         self._targets: dict[str, _Target] = {}
-        self._kinds: dict[str, int] = {}
+        self._kinds: dict[str, int] = {}  # of the runs that are not pending
         self._counts: dict[str, list[int]] = {}  # a run's `after`, by verdict
 
     def add(self, run: Run) -> None:
         order = run.order
         self.runs[order.id] = run
-        self.days.setdefault(order.day, {})[order.id] = run
         group = self._groups.get(name := order.group)
         if group is None:
+            self.days.setdefault(order.day, {})
             group = self._groups[name] = _Group(order.day)
             highest = self._instances.setdefault(order.day, {})
             highest[order.stream] = max(order.instance, highest.get(order.stream, 0))
-        group.members[order.id] = run
-        self._kinds[order.id] = kind = _kind(run.status)
+        group.members[order.id] = self.days[order.day][order.id] = run
+        if kind := _kind(run.status):
+            self._kinds[order.id] = kind
         group.tally[kind] += 1
-        self._announce(order.id, name)
+        if kind or name in self._targets:  # an absent run counts as pending already
+            self._announce(order.id, name)
         if order.after or order.after_any:
             self._link(order)
 
     def remove(self, run: Run) -> None:
-        order = run.order
+        self._drop(run.order)
+        self._announce(run.order.id, run.order.group)
+
+    def _drop(self, order: Order) -> None:
         self._unlink(order)
         del self.runs[order.id], self.days[order.day][order.id]
         if not self.days[order.day]:
             del self.days[order.day], self._instances[order.day]
         group = self._groups[name := order.group]
         del group.members[order.id]
-        group.tally[self._kinds.pop(order.id)] -= 1
+        group.tally[self._kinds.pop(order.id, _PENDING)] -= 1
         if not group.members:
             del self._groups[name]
-        self._announce(order.id, name)
 
     def reorder(self, run: Run, order: Order) -> None:
         self._unlink(run.order)
@@ -121,7 +141,7 @@ class Graph:
     def update(self, run: Run) -> None:
         """Call after a run's status changed."""
         order = run.order
-        old, new = self._kinds[order.id], _kind(run.status)
+        old, new = self._kinds.get(order.id, _PENDING), _kind(run.status)
         if old != new:
             self._kinds[order.id] = new
             tally = self._groups[name := order.group].tally
@@ -165,12 +185,27 @@ class Graph:
     def last_instance(self, stream: str, day: str) -> int:
         return self._instances.get(day, {}).get(stream, 0)
 
-    def waiters(self, target: str) -> Iterable[str]:
-        return self._targets[target].waiters if target in self._targets else ()
+    def dates(self) -> Collection[str]:
+        """The days that have runs."""
+        return self.days.keys()
+
+    def count(self, day: str) -> int:
+        return len(self.days.get(day, ()))
+
+    def runs_on(self, day: str) -> list[Run]:
+        return list(self.days.get(day, {}).values())
+
+    def runs_at(self, workstations: Collection[str]) -> list[Run]:
+        return [run for run in self.runs.values() if run.order.workstation in workstations]
+
+    def is_awaited(self, target: str, is_spent: Callable[[Run], bool]) -> bool:
+        waiters = self._targets[target].waiters if target in self._targets else ()
+        return not all(is_spent(self.runs[each]) for each in waiters)
 
     def watchers(self, target: str) -> Iterable[str]:
         """The workstations whose runs wait for a target."""
-        return self._targets[target].workstations if target in self._targets else ()
+        found = self._targets[target].workstations if target in self._targets else ()
+        return (found,) if isinstance(found, str) else found
 
     def targets(self) -> Iterable[str]:
         return self._targets
@@ -201,28 +236,22 @@ class Graph:
                 self._join(order, each)
         for each in order.after:
             target = self._join(order, each)
-            target.waiters[order.id] += (each.state,)
+            target.waiters[order.id] += _WANTS[each.state]
             counts[target.verdicts[each.state]] += 1
 
     def _join(self, order: Order, predecessor: Predecessor) -> _Target:
         name = predecessor.target
         target = self._targets.get(name)
         if target is None:
-            target = self._targets[name] = _Target(self._verdicts(name))
+            target = self._targets[name] = _Target(self._verdicts(name), order.workstation)
         if order.id not in target.waiters:
-            target.waiters[order.id] = ()
-            target.workstations[order.workstation] = (
-                target.workstations.get(order.workstation, 0) + 1
-            )
+            target.join(order)
         return target
 
     def _unlink(self, order: Order) -> None:
         self._counts.pop(order.id, None)
         for name in {each.target for each in order.predecessors}:
             target = self._targets[name]
-            del target.waiters[order.id]
-            target.workstations[order.workstation] -= 1
-            if not target.workstations[order.workstation]:
-                del target.workstations[order.workstation]
+            target.leave(order)
             if not target.waiters:
                 del self._targets[name]

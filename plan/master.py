@@ -25,19 +25,27 @@ from ..schema.runs import Order, Run, Status
 from ..schema.tree import MASTER
 from . import tracker
 from .conditions import Conditions
-from .custody import Custodian
+from .custody import Custodian, is_same
 from .deadlines import Deadlines
 from .engine import Engine
 from .grants import Grants
 from .plan import Plan
 from .pools import Pools
+from .shelf import ShelvingGraph
 from .shipper import Shipper
 from .times import add_days
 
 
 class MasterEngine(Engine):
-    def __init__(self, memory: Memory, order_by_rule: Callable[[Run, str], None]) -> None:
-        plan = Plan(MASTER, memory)
+    def __init__(
+        self,
+        memory: Memory,
+        order_by_rule: Callable[[Run, str], None],
+        read_instance: Callable[[str], list[Run]],
+    ) -> None:
+        plan = Plan(MASTER, memory, lambda day: ShelvingGraph(day, memory.shelf, read_instance))
+        assert isinstance(plan.graph, ShelvingGraph)
+        self._graph = plan.graph
         self.conditions = Conditions(plan)
         self._pools = Pools(plan, self.conditions)
         super().__init__(plan, self._pools)
@@ -54,6 +62,37 @@ class MasterEngine(Engine):
         if plan.setup:
             self._follow(plan.setup)
 
+    # Memory.
+
+    def load(self, runs: Iterable[Run]) -> None:
+        """Take in runs from the store."""
+        for run in runs:
+            if run.order.id not in self.plan.runs:
+                self.plan.graph.add(run)
+                self.plan.stir(run)
+
+    def begin(self, now: float) -> None:
+        super().begin(now)
+        self._graph.shelve_some(now, self.plan.state.day, self._is_needed)
+
+    @property
+    def next_turn(self) -> float:
+        return 0.0 if self._graph.has_work else super().next_turn
+
+    def clean(self) -> None:
+        self._graph.clean(self.plan.state.day)
+        super().clean()
+
+    def _is_needed(self, run: Run) -> bool:
+        """Whether the master may act on a run before anything names it."""
+        order, status, custody = run.order, run.status, run.custody
+        if custody.mine or custody.offered or custody.recalled or self._deadlines.follows(run):
+            return True
+        if status.state == "ok" and not (order.held or status.ask):
+            return False
+        spec, is_active = order.spec, status.state == "running" or status.ask
+        return bool(is_active or order.manual or order.held or spec.pool or spec.transfer)
+
     # Definitions and orders.
 
     def configure(self, setup: Setup) -> None:
@@ -68,7 +107,16 @@ class MasterEngine(Engine):
     def stage(self, day: str, orders: list[Order], held: dict[str, str], *, whole: bool) -> None:
         """Bring a day's runs in line with these orders. Unless `whole`, only revise."""
         wanted = {order.id: order for order in orders}
-        for run in list(self.plan.graph.days.get(day, {}).values()):
+
+        def is_unchanged(instance: list[Run]) -> bool:
+            if not all(is_same(run.order, wanted.get(run.order.id)) for run in instance):
+                return False
+            for run in instance:
+                del wanted[run.order.id]
+            return True
+
+        self._graph.take_down_unless(day, is_unchanged)
+        for run in list(self._graph.days.get(day, {}).values()):
             order = wanted.pop(run.order.id, None)
             by_hand = run.order.manual is not None
             revisable = (order.manual is not None) == by_hand if order else whole and not by_hand

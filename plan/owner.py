@@ -1,5 +1,6 @@
 """What a node does for the runs that it owns, up to the point where they are ready."""
 
+from collections.abc import Iterable
 from typing import Protocol
 
 from ..schema.runs import Order, Run, Stop
@@ -25,7 +26,6 @@ class Owner:
     def __init__(self, plan: Plan, dispatcher: Dispatcher) -> None:
         self._plan = plan
         self._dispatcher = dispatcher
-        self._open: dict[str, dict[str, Run]] = {}  # by day: own runs that New Day must look at
         self._missed: dict[str, int] = {}  # runs by day, for the one alert
 
     def adopt(self, run: Run) -> None:
@@ -43,7 +43,6 @@ class Owner:
 
     def disown(self, run: Run) -> None:
         self._dispatcher.withdraw(run)
-        self._open.get(run.order.day, {}).pop(run.order.id, None)
         run.custody.mine = False
         self._plan.save(run)
 
@@ -57,17 +56,22 @@ class Owner:
         if order.day < self._plan.state.day:  # its carry_days may be fewer now
             self._expire(run)
 
-    def track(self, run: Run) -> None:
-        order = run.order
-        if run.status.state in ("ok", "skipped") or self._plan.has_left(run):
-            self._open.get(order.day, {}).pop(order.id, None)
+    def look_at(self, run: Run) -> None:
+        """Stir a run that no dispatcher has, unless only a predecessor's outcome can move it.
+
+        Most of a day's runs are such, and jobs wait while the others are reviewed.
+        """
+        plan, order, status = self._plan, run.order, run.status
+        is_timed = order.at or order.until or order.repeats_end or order.spec.late
+        is_new = status.state == "waiting" and not (status.attempts or status.ask)
+        if is_new and not is_timed and plan.graph.verdict(order) == Verdict.WAIT:
+            plan.waiting_for(run, _PREDECESSORS)
         else:
-            self._open.setdefault(order.day, {})[order.id] = run
+            plan.stir(run)
 
     def review(self, run: Run) -> None:
         """Take a run as far as it can go now. Looking twice is harmless."""
         plan, order, status = self._plan, run.order, run.status
-        self.track(run)
         if status.state not in ("waiting", "running"):
             self._dispatcher.withdraw(run)
         if order.day > plan.state.day or plan.has_left(run):
@@ -160,24 +164,17 @@ class Owner:
 
     def begin_day(self, previous: str) -> None:
         """Carry over, expire, and open the day's runs. Days passed over were missed."""
-        today = self._plan.state.day
-        for day in sorted(day for day in self._open if day <= today):
-            for run in list(self._open[day].values()):
+        plan, today = self._plan, self._plan.state.day
+        for day in sorted(day for day in plan.graph.days if day <= today):
+            for run in _open(plan.graph.days[day].values(), previous):
                 if previous < day < today:
                     self._miss(run)
-                self._carry(run)
-            if not self._open[day]:
-                del self._open[day]
-
-    def _carry(self, run: Run) -> None:
-        plan, status = self._plan, run.status
-        if plan.has_left(run):
-            del self._open[run.order.day][run.order.id]
-            if status.state == "failed":
-                plan.emit_about(run, "run.dropped", message="left the plan, still failed")
-        else:
-            self._expire(run)
-            plan.stir(run)
+                if run.status.last_day >= today:
+                    if day < today:
+                        self._expire(run)
+                    self.look_at(run)
+                elif run.status.state == "failed":
+                    plan.emit_about(run, "run.dropped", message="left the plan, still failed")
 
     def _expire(self, run: Run) -> None:
         plan, status = self._plan, run.status
@@ -215,7 +212,7 @@ class Owner:
 
     def shift_clock(self, seconds: float) -> None:
         """Keep durations true across a jump of the wall clock."""
-        for run in (run for runs in self._open.values() for run in runs.values()):
+        for run in _open(self._plan.runs.values(), self._plan.state.day):
             status = run.status
             paced = run.order.spec.every is not None and seconds < 0
             if paced and status.beat is not None:
@@ -227,3 +224,14 @@ class Owner:
             if status.state == "running" or status.due is not None:
                 self._plan.touch(run)
             self._plan.stir(run)
+
+
+def _open(runs: Iterable[Run], day: str) -> list[Run]:
+    """The node's own that were in the plan on a day, with something left to do or to alert."""
+    return [
+        run
+        for run in runs
+        if run.custody.mine
+        and run.status.last_day >= day
+        and run.status.state not in ("ok", "skipped")
+    ]

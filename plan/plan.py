@@ -2,6 +2,7 @@
 
 import heapq
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..schema.events import Detail, Event
@@ -38,11 +39,11 @@ class Effects:
 
 
 class Plan:
-    def __init__(self, me: str, memory: Memory) -> None:
+    def __init__(self, me: str, memory: Memory, graph: Callable[[str], Graph] = Graph) -> None:
         self.me = self.host = me  # the master's host is the workstation where it runs
         self.memory = memory
         self.state = memory.state.get(ONLY) or NodeState()
-        self.graph = Graph(self.state.through or "")
+        self.graph = graph(self.state.through or "")
         self.runs = self.graph.runs
         self.now = 0.0
         self.effects = Effects()

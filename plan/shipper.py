@@ -43,8 +43,8 @@ class Shipper:
             for name, overseers in self._overseers.items()
             if name in before and (new := set(overseers) - set(before[name]))
         }
-        for run in self._plan.runs.values() if gained else ():
-            for overseer in gained.get(run.order.workstation, ()):
+        for run in self._plan.graph.runs_at(gained) if gained else ():
+            for overseer in gained[run.order.workstation]:
                 self.copy(run.order.id, overseer)
 
     def hand_over(self, run: Run, *, staged: bool = False) -> None:
@@ -75,8 +75,10 @@ class Shipper:
     def copy(self, run_id: str, workstation: str) -> None:
         self._part(workstation).copies[run_id] = None
 
-    def oversees(self, overseer: str, run: Run) -> bool:
-        return overseer in self._overseers.get(run.order.workstation, ())
+    def copy_overseen(self, overseer: str) -> None:
+        overseen = {name for name, overseers in self._overseers.items() if overseer in overseers}
+        for run in self._plan.graph.runs_at(overseen) if overseen else ():
+            self.copy(run.order.id, overseer)
 
     def complete(self, workstation: str, through: str) -> None:
         self._subscribed.clear()
@@ -131,7 +133,8 @@ class Shipper:
             if (found := runs.get(run_id)) is None:
                 packed.gone.append(run_id)
             else:
-                order = found.order if self.oversees(name, found) else _outline(found.order)
+                oversees = name in self._overseers.get(found.order.workstation, ())
+                order = found.order if oversees else _outline(found.order)
                 packed.copies.append(Copy(order, found.status))
         packed.watchers = {target: sorted(names) for target, names in part.watchers.items()}
         return packed

@@ -101,6 +101,15 @@ class Seen(Struct, array_like=True):
     day: str
 
 
+class Shelved(Struct, array_like=True, gc=False):
+    """An instance of a stream whose runs the master keeps in its store alone."""
+
+    runs: int
+    last_day: str  # the latest of theirs
+    workstations: tuple[str, ...]
+    awaits: tuple[tuple[str, str], ...]  # each target outside it, and a workstation that waits
+
+
 class LinkState(Struct, kw_only=True, omit_defaults=True):
     incarnation: int = 0  # the peer's; 0 until it is heard
     epoch: int = 0  # the highest that it has sent
@@ -129,6 +138,7 @@ class Memory:
         self.requests: Ledger[int] = Ledger(int)  # how many transfers it has named
         self.cycle: Ledger[Cycle] = Ledger(Cycle)
         self.staged: Ledger[int] = Ledger(int)  # the version, by day
+        self.shelf: Ledger[Shelved] = Ledger(Shelved)
         self.standings: Ledger[Standing] = Ledger(Standing)
         self.accounts: Ledger[Account] = Ledger(Account)
         self.conditions: Ledger[Posted] = Ledger(Posted)

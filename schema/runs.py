@@ -49,6 +49,11 @@ class RunId(NamedTuple):
         return cls(stream, job, day, int(instance or 1))
 
 
+def group_of(target: str) -> str:
+    """The id of the instance that a run belongs to."""
+    return f"{target[: target.find('/')]}/*{target[target.rfind('@') :]}"
+
+
 def condition_key(name: str, day: str) -> str:
     """`day` is a date, "none" for a dateless condition, or "any"."""
     return f"{name}@{day}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from hashlib import blake2b
-from itertools import batched
+from itertools import batched, chain
 from typing import Any
 
 import msgspec
@@ -12,6 +12,7 @@ from sqlalchemy import (
     Table,
     and_,
     bindparam,
+    exists,
     false,
     func,
     or_,
@@ -37,6 +38,8 @@ _RESENT_BYTES = 16 * 1024 * 1024
 
 RUNS = select(runs.c.order_, runs.c.progress)
 _RUN = RUNS.where(runs.c.id == bindparam("id"))
+_OF_INSTANCE = (runs.c[name] == bindparam(name) for name in ("day", "stream", "instance"))
+_INSTANCE = RUNS.where(*_OF_INSTANCE).order_by(runs.c.number)
 _RECEIPT = select(receipts.c.reply).where(receipts.c.key == bindparam("key"))
 EVENT = (events.c.number, events.c.time, events.c.event, events.c.workstation, events.c.details)
 _EVENTS = select(*EVENT).where(events.c.number > bindparam("after")).order_by(events.c.number)
@@ -95,7 +98,7 @@ class Reader:
 
     def runs(self, *where: ColumnElement[bool], limit: int | None = None) -> list[Run]:
         query = RUNS.where(*where).order_by(runs.c.number + 0).limit(limit)
-        return self.decode(self.connection.execute(query))
+        return self.decode(chain.from_iterable(self.connection.execute(query).partitions(5000)))
 
     def decode(self, rows: Iterable[Any]) -> list[Run]:
         """Rows of `RUNS`."""
@@ -122,7 +125,15 @@ class Reader:
         name = RunId.parse(target)
         if name.job != "*":
             return [run] if (run := self.run(target)) else []
-        return self.runs(matching(Pattern(*name), None))
+        return self.decode(self.connection.execute(_INSTANCE, name._asdict()))
+
+    def unshelved(self, today: str) -> list[Run]:
+        """The runs that a master holds in memory."""
+        memory = tables.memory.c
+        suffix = func.substr(runs.c.id, func.length(runs.c.stream) + func.length(runs.c.job) + 2)
+        instance = runs.c.stream.concat("/*").concat(suffix)
+        is_shelved = exists().where(memory.ledger == "shelf", memory.key == instance)
+        return self.runs(runs.c.last_day >= today, ~is_shelved)
 
     def newest(self, stream: str, job: str, *, through: str) -> RunId | None:
         """The last run of a job, or instance of a stream if `job` is `*`, up to a day."""

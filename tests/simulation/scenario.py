@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from functools import partial
 from unittest.mock import patch
 
+from daybreak.plan.shelf import Room, ShelvingGraph
 from daybreak.schema import requests as r
 from daybreak.schema.tree import MASTER
 
@@ -17,6 +18,7 @@ from .world import World
 HOUR, DAY = 3600, 86_400
 # Two days before each change of the clocks in Berlin or New York, and a plain week.
 _FIRST_DAYS = ["2027-03-12", "2027-03-26", "2027-06-08", "2027-10-29", "2027-11-05"]
+_ROOMS = [Room(0, 0, 0), Room(), Room(0, 0, 30), Room(0, 10, 0)]
 _STATES = {
     "hold": ("waiting", "running"),
     "release": ("held",),
@@ -35,6 +37,7 @@ def simulate(seed, *, trace=False):
     with (
         World(day.replace(hour=12, tzinfo=UTC).timestamp(), seed) as world,
         patch("daybreak.consumers.staging.PIECE_RUNS", (2, 5, 1000)[seed % 3]),
+        patch.object(ShelvingGraph, "room", _ROOMS[seed % 4]),
     ):
         if trace:
             world.trace = lambda text: print(
