@@ -17,6 +17,7 @@ from ..broker.sealing import SealError, unseal
 from ..broker.session import Consumer, Delivery
 from ..broker.topology import Box
 from ..host import notices
+from ..host.alarm import Alarm
 from ..host.bell import ring
 from ..host.home import Home, write_private
 from ..host.pulse import Pulse
@@ -42,7 +43,7 @@ class Loop[N: Node[Any]]:
         self._pulse = pulse
         self._loop = asyncio.get_running_loop()
         self._inbox: deque[tuple[Step, Delivery | None]] = deque()
-        self._timer: asyncio.TimerHandle | None = None
+        self._alarm = Alarm(self._turn_soon)
         self._turn_is_due = False
         self._failure: asyncio.Future[NoReturn] = self._loop.create_future()
         self._tasks = asyncio.TaskGroup()
@@ -118,18 +119,7 @@ class Loop[N: Node[Any]]:
     def _plan_next_turn(self) -> None:
         delay = 0.0 if self._inbox else self.node.next_turn - time.time()
         if delay < _TICK_SECONDS:
-            self._within(delay)
-
-    def _within(self, delay: float) -> None:
-        when = self._loop.time() + max(0.0, delay)
-        if self._timer is None or when < self._timer.when():
-            if self._timer:
-                self._timer.cancel()
-            self._timer = self._loop.call_at(when, self._on_timer)
-
-    def _on_timer(self) -> None:
-        self._timer = None
-        self._turn_soon()
+            self._alarm.within(delay)
 
     def _publish(self) -> None:
         node, post = self.node, self.post
@@ -153,7 +143,7 @@ class Loop[N: Node[Any]]:
         for call, reply in node.desk.answers():
             post.answer(call, reply)
         if (delay := node.links.next_publish - time.monotonic()) < _TICK_SECONDS:
-            self._within(delay)
+            self._alarm.within(delay)
 
     def _tell_this_home(self) -> None:
         node = self.node

@@ -1,7 +1,7 @@
 """What an attempt leaves on this machine: its marker file and its process group.
 
 The wrapper holds the marker's lock for as long as it lives. It writes one line before the job
-starts, "PID SESSION BOOT", and one when the job is over, with the outcome.
+starts, "PID SESSION BOOT RELAY", and one when the job is over, with the outcome.
 """
 
 import fcntl
@@ -61,6 +61,7 @@ class Marker(NamedTuple):
     pid: int = 0  # the wrapper's and its group's; 0 until it has written it
     session: int = 0
     boot: str = ""
+    relay: int = 0  # the pid of what carries its output
     outcome: str | None = None
     written: float = 0.0
 
@@ -75,9 +76,9 @@ class Marker(NamedTuple):
         except FileNotFoundError:
             return cls()
         match lines[0].split() if lines else None:
-            case [pid, session, boot] if pid.isdigit() and session.isdigit():
+            case [pid, session, boot, relay] if (pid + session + relay).isdigit():
                 outcome = lines[1] if len(lines) > 1 else None
-                return cls(locked, int(pid), int(session), boot, outcome, written)
+                return cls(locked, int(pid), int(session), boot, int(relay), outcome, written)
         return cls(locked)
 
     def has_processes(self) -> bool:
@@ -88,14 +89,18 @@ class Marker(NamedTuple):
             return False
         # A group's id is not given out again while it has members. So if a process runs under the
         # dead wrapper's pid, ours are all gone.
-        return not _runs_a_program(self.pid) and any(map(self._is_member, psutil.pids()))
+        return not _runs_a_program(self.pid) and bool(group_members(self.pid, self.session))
 
-    def _is_member(self, pid: int) -> bool:
+
+def group_members(group: int, session: int | None = None) -> list[psutil.Process]:
+    found = []
+    for pid in psutil.pids():
         with suppress(OSError, psutil.Error):
-            ours = os.getpgid(pid) == self.pid and os.getsid(pid) == self.session
+            ours = os.getpgid(pid) == group and session in (None, os.getsid(pid))
             # In a container, nothing may ever reap an orphan.
-            return ours and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-        return False
+            if ours and (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found
 
 
 def _runs_a_program(pid: int) -> bool:

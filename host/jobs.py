@@ -7,9 +7,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from ..schema.errors import DaybreakError
 from ..schema.runs import AttemptEnd, Order
+from .alarm import Alarm
 from .attempts import (
     GRACE_SECONDS,
     Marker,
@@ -22,6 +24,8 @@ from .attempts import (
 from .home import Home
 from .launcher import Launcher, explain
 from .output import append_note, output_patterns, search_output
+from .relays import Relays
+from .spawning import reap
 
 __all__ = ["Jobs", "boot_id"]
 
@@ -34,6 +38,8 @@ class _Attempt:
     order: Order
     number: int
     marker: str
+    output: str
+    relay: int = 0
     child: int = 0  # the wrapper's pid, while it is ours and not reaped
     recovered: bool = False  # the marker may have been lost with the power
     kill_at: float | None = None  # on the loop's clock; set once it is being stopped
@@ -63,9 +69,10 @@ class Jobs:
         self._children: dict[int, _Attempt] = {}
         self._unreaped: list[int] = []  # wrappers that have rung
         self._searches: set[asyncio.Task[None]] = set()
-        self._timer: asyncio.TimerHandle | None = None
+        self._alarm = Alarm(self._poll)
         self._ear, self._bell = os.pipe()
-        self._launcher = Launcher(home, self._bell)
+        self._relays = Relays(home.output, self._bell)
+        self._launcher = Launcher(home, self._bell, self._relays)
         os.set_blocking(self._ear, False)
         self._loop.add_reader(self._ear, self._listen)
 
@@ -77,7 +84,7 @@ class Jobs:
             marker = open_appending(it.marker)
             try:
                 if claim(marker):
-                    it.child = self._launcher.spawn(order, attempt, marker)
+                    it.child, it.relay = self._launcher.spawn(order, attempt, marker, it.output)
                     self._children[it.child] = it
             finally:
                 os.close(marker)
@@ -86,25 +93,25 @@ class Jobs:
         except (OSError, ValueError) as error:
             if _is_empty(it.marker):
                 self._fail_to_start(it, f"{error}; correct that, then rerun the job")
-        self._poll_within(POLL_SECONDS if it.child else 0)
+        self._alarm.within(POLL_SECONDS if it.child else 0)
 
     def recover(self, order: Order, attempt: int) -> None:
         """Find out what became of the attempt, and never spawn it."""
         if it := self._add(order, attempt):
             it.recovered = True
-            self._poll_within(0)
+            self._alarm.within(0)
 
     def stop(self, run_id: str, attempt: int) -> None:
         """TERM the whole group, then KILL it. The end is reported once the group is empty."""
         it = self._attempts.get((run_id, attempt))
         if it and it.kill_at is None:
             it.kill_at = self._loop.time() + self._grace_seconds
-            self._poll_within(0)
+            self._alarm.within(0)
 
     def close(self) -> None:
         """Stop watching. The jobs go on."""
-        if self._timer:
-            self._timer.cancel()
+        self._alarm.cancel()
+        self._relays.close()
         for search in self._searches:
             search.cancel()
         self._attempts.clear()
@@ -116,8 +123,9 @@ class Jobs:
     def _add(self, order: Order, number: int) -> _Attempt | None:
         if (order.id, number) in self._attempts:
             return None
-        it = _Attempt(order, number, attempt_path(self._home.attempts, order.id, number))
-        self._attempts[order.id, number] = it
+        marker = attempt_path(self._home.attempts, order.id, number)
+        output = attempt_path(self._home.output, order.id, number)
+        it = self._attempts[order.id, number] = _Attempt(order, number, marker, output)
         return it
 
     def _listen(self) -> None:
@@ -128,27 +136,21 @@ class Jobs:
                 heard += os.read(self._ear, 65536)
         for line in heard.decode(errors="replace").splitlines():
             pid, _, outcome = line.partition(" ")
-            it = self._children.get(int(pid)) if pid.isdecimal() else None
-            if it and it.kill_at is None:
+            if not pid.isdecimal():
+                continue
+            if not outcome:
+                self._relays.ended(int(pid))
+            elif (it := self._children.get(int(pid))) and it.kill_at is None:
                 del self._children[it.child]
                 self._unreaped.append(it.child)
                 self._conclude(it, outcome, time.time())
 
     def _reap_rung(self) -> None:
-        self._unreaped = [pid for pid in self._unreaped if not _reap(pid)]
-
-    def _poll_within(self, seconds: float) -> None:
-        when = self._loop.time() + seconds
-        if self._timer:
-            if self._timer.when() <= when:
-                return
-            self._timer.cancel()
-        self._timer = self._loop.call_at(when, self._poll)
+        self._unreaped = [pid for pid in self._unreaped if not reap(pid)]
 
     def _poll(self) -> None:
-        self._timer = None
         # Reap, listen, and only then forget, so that no ring is left over for a reused pid.
-        gone = [pid for pid in self._children if _reap(pid)]
+        gone = [pid for pid in self._children if reap(pid)]
         self._listen()
         for pid in gone:
             if it := self._children.pop(pid, None):
@@ -158,15 +160,17 @@ class Jobs:
             with suppress(OSError):  # out of descriptors, say: no ground for a verdict
                 self._examine(it)
         if any(it.kill_at is not None for it in watched):
-            self._poll_within(STOPPING_POLL_SECONDS)
+            self._alarm.within(STOPPING_POLL_SECONDS)
         elif watched or self._unreaped:
-            self._poll_within(POLL_SECONDS)
+            self._alarm.within(POLL_SECONDS)
 
     def _examine(self, it: _Attempt) -> None:
         if it.child:
             self._press(it, it.child)
             return
         marker = Marker.read(it.marker)
+        if marker.boot == boot_id():
+            it.relay = marker.relay
         # What a job leaves in the background on purpose does not keep it running.
         if marker.outcome is not None and it.kill_at is None:
             self._conclude(it, marker.outcome, marker.written)
@@ -212,6 +216,9 @@ class Jobs:
 
     def _end(self, it: _Attempt, end: AttemptEnd) -> None:
         it.over = True
+        self._relays.settle(it.output, it.relay, partial(self._judge, it, end))
+
+    def _judge(self, it: _Attempt, end: AttemptEnd) -> None:
         patterns = output_patterns(it.order)
         if patterns and not end.trouble:
             search = self._loop.create_task(self._search(end, patterns))
@@ -234,13 +241,6 @@ class Jobs:
     def _report(self, end: AttemptEnd) -> None:
         if self._attempts.pop((end.run, end.attempt), None):
             self._on_end(end)
-
-
-def _reap(pid: int) -> bool:
-    try:
-        return os.waitpid(pid, os.WNOHANG)[0] != 0
-    except ChildProcessError:
-        return True
 
 
 def _is_empty(marker: str) -> bool:

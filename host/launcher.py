@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from ..schema.errors import RefusedError
 from ..schema.runs import Order
-from .attempts import attempt_path, boot_id, open_appending
+from .attempts import boot_id, open_appending
 from .home import Home
-from .output import keep_masks
+from .output import keep_masks, output_patterns
+from .relays import Relays
 from .secrets import read_secret
+from .spawning import SHELL, SIGNALS, spawn_shell
 
-SHELL = "/bin/sh"
 # The outcomes other than an exit code.
 NO_DIR = "dir"
 NO_PROGRAM = "program"
@@ -23,13 +24,13 @@ NO_PROGRAM = "program"
 # The wrapper gets the marker as descriptor 0, the output as 1 and the agent's bell as 2, since
 # those three are all that every way of spawning can place. It sets no variable, for the job would
 # see it. A trap, unlike an ignored signal, is not inherited. If the agent is gone, ringing ends the
-# wrapper by SIGPIPE, with the outcome already recorded.
+# wrapper by SIGPIPE, with the outcome already recorded. It lets go of the output before it rings.
 _WRAPPER = """\
 exec 3>&2 2>&1; trap : HUP INT QUIT TERM USR1 USR2 ALRM
-echo $$ {session} {boot} >&0 || exit
-_end() {{ echo $1 >&0; echo $$ $1 >&3; exit; }}
-cd "$1" 2>/dev/null || _end {no_dir}
-unset OLDPWD; shift
+echo $$ {session} {boot} $1 >&0 || exit
+_end() {{ exec >&0 2>&-; echo $1; exec >&3; echo $$ $1; exit; }}
+cd "$2" 2>/dev/null || _end {no_dir}
+unset OLDPWD; shift 2
 {body}
 _end $?"""
 _SCRIPT = '(exec </dev/null 3>&-; unset -f _end; eval "shift;$1")'
@@ -39,7 +40,6 @@ _end {NO_PROGRAM}
 (exec "$@" </dev/null 3>&-)"""
 # A subshell saves starting a second shell, but there these would mean the wrapper and the agent.
 _OWN_PID = re.compile(r"\$\{?\$|PPID")
-_SIGNALS = tuple(map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}))
 
 
 class Account(NamedTuple):
@@ -72,8 +72,9 @@ class Account(NamedTuple):
 class Launcher:
     """A wrapper that ends writes the line "PID OUTCOME" to the descriptor `bell`."""
 
-    def __init__(self, home: Home, bell: int) -> None:
+    def __init__(self, home: Home, bell: int, relays: Relays) -> None:
         self._home = home
+        self._relays = relays
         self._bell = bell
         self._me = Account.current()
         self._inherited = {"PATH": os.defpath} | {
@@ -85,31 +86,24 @@ class Launcher:
         )
         _keep_descriptors_from_children()
 
-    def spawn(self, order: Order, attempt: int, marker: int) -> int:
-        """Start the wrapper as the leader of a new process group, and return its pid."""
+    def spawn(self, order: Order, attempt: int, marker: int, file: str) -> tuple[int, int]:
+        """Start the wrapper as the leader of a new process group. Its pid, and its relay's."""
         account = self._account(order.spec.user)
-        path = attempt_path(self._home.output, order.id, attempt)
-        output = open_appending(path)
+        environment = self._environment(order, attempt, account)
+        if order.spec.secrets or output_patterns(order):
+            os.close(open_appending(file))  # else a silent job leaves none
+        if order.spec.secrets:
+            secrets = {name: read_secret(self._home, name) for name in order.spec.secrets}
+            keep_masks(file, list(secrets.values()))
+            environment |= {name: os.fsdecode(value) for name, value in secrets.items()}
+        is_mine = account.uid == self._me.uid
+        relay, output = self._relays.lend(file, reusable=is_mine)
         try:
-            environment = self._environment(order, attempt, account)
-            if order.spec.secrets:
-                secrets = {name: read_secret(self._home, name) for name in order.spec.secrets}
-                keep_masks(path, list(secrets.values()))
-                environment |= {name: os.fsdecode(value) for name, value in secrets.items()}
-            arguments = self._arguments(order, account)
+            arguments = self._arguments(order, account, str(relay))
             descriptors = (marker, output, self._bell)
-            if account.uid != self._me.uid:
-                return _spawn_as(account, arguments, environment, descriptors)
-            actions = [(os.POSIX_SPAWN_DUP2, old, new) for new, old in enumerate(descriptors)]
-            return os.posix_spawn(
-                SHELL,
-                arguments,
-                environment,
-                file_actions=actions,
-                setpgroup=0,
-                setsigdef=_SIGNALS,
-                setsigmask=(),
-            )
+            if is_mine:
+                return spawn_shell(arguments, environment, descriptors), relay
+            return _spawn_as(account, arguments, environment, descriptors), relay
         finally:
             os.close(output)
 
@@ -130,7 +124,7 @@ class Launcher:
             **(order.spec.env or {}),
         }
 
-    def _arguments(self, order: Order, account: Account) -> list[str]:
+    def _arguments(self, order: Order, account: Account, relay: str) -> list[str]:
         run = order.spec.run
         assert run is not None, "a milestone has no process"
         folder = order.spec.dir or "~"
@@ -140,9 +134,9 @@ class Launcher:
             folder = os.path.join(account.home, os.path.expanduser(folder))
         if isinstance(run, str):
             if not _OWN_PID.search(run):
-                return ["sh", "-c", self._script, "sh", folder, run]
+                return ["sh", "-c", self._script, "sh", relay, folder, run]
             run = (SHELL, "-c", run, "sh")
-        return ["sh", "-c", self._program, "sh", folder, *run]
+        return ["sh", "-c", self._program, "sh", relay, folder, *run]
 
 
 def explain(order: Order, outcome: str) -> str | None:
@@ -189,7 +183,7 @@ def _spawn_as(
 
 
 def _default_signals() -> None:
-    for number in _SIGNALS:
+    for number in SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
 

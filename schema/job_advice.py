@@ -1,6 +1,5 @@
 """Advice on jobs that are valid, but unlikely to do what their author means."""
 
-import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -9,7 +8,6 @@ from .definitions import DayRule, Definitions, Job, Late, TimeOfDay
 from .scalars import show_time
 
 MOST_ADVICE = 20
-_ERASES_OUTPUT = re.compile(r"(?:(?<!>)> *|\btee +)(/dev/(?:stdout|stderr|fd/[12]))\b")
 
 
 def advise_on_jobs(definitions: Definitions) -> list[str]:
@@ -25,7 +23,7 @@ def _on_streams(definitions: Definitions) -> Iterator[str]:
             yield f"stream {stream_name}: {advice}"
         for name, job in stream.jobs.items():
             rules = job.schedule + job.except_
-            for advice in (*_other_workdays(rules, calendar), *_on_job(job, new_day)):
+            for advice in (*_other_workdays(rules, calendar), *_early_deadlines(job, new_day)):
                 yield f"job {stream_name}/{name}: {advice}"
 
 
@@ -39,14 +37,9 @@ def _other_workdays(rules: tuple[DayRule, ...], calendar: str | None) -> Iterato
         )
 
 
-def _on_job(job: Job, new_day: TimeOfDay | None) -> Iterator[str]:
-    if match := _ERASES_OUTPUT.search(str(job.run)):
-        yield f"opening {match[1]} erases its output so far; write >&2, >> or tee -a"
-    if new_day and (job.until or job.late):
-        yield from _early_deadlines(job, new_day)
-
-
-def _early_deadlines(job: Job, new_day: TimeOfDay) -> Iterator[str]:
+def _early_deadlines(job: Job, new_day: TimeOfDay | None) -> Iterator[str]:
+    if not (new_day and (job.until or job.late)):
+        return
     late, opening = job.late or Late(), new_day.seconds
     for key, time in (("until", job.until), ("late.start", late.start), ("late.end", late.end)):
         if time is None:

@@ -7,9 +7,6 @@ from daybreak.schema.reading import read_definitions
 @pytest.mark.parametrize(
     ("keys", "fragment"),
     [
-        ("run: echo a > /dev/stderr", "opening /dev/stderr erases"),
-        ("run: [sh, -c, a | tee /dev/stdout]", "opening /dev/stdout erases"),
-        ("run: a >> /dev/stderr | tee -a /dev/stdout >&2", None),
         (
             "at: 22:00, late: {end: 08:00}",
             "late.end 08:00 passes before `at`, 22:00; did you mean 08:00+1?",

@@ -1,117 +1,20 @@
 """Real processes, started, found again and stopped."""
 
-import asyncio
 import os
 import pwd
 import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import psutil
 import pytest
+from benches import DAY, GATED, a_bench, living, order  # noqa: F401
 
-from daybreak.host.attempts import Marker, attempt_path, kill_jobs
-from daybreak.host.home import Home
-from daybreak.host.jobs import Jobs, boot_id
-from daybreak.host.output import read_output
+from daybreak.host.attempts import kill_jobs
+from daybreak.host.jobs import boot_id
 from daybreak.host.secrets import remove_secret, set_secret
-from daybreak.schema.definitions import Do, Job, Rule, When
-from daybreak.schema.runs import Order
-
-DAY = "2027-01-05"
-GATED = "echo ready; until [ -e go ]; do sleep 0.01; done"
-
-
-def order(run, job="j", stream="s", vars=None, **spec):
-    return Order(
-        id=f"{stream}/{job}@{DAY}",
-        stream=stream,
-        job=job,
-        day=DAY,
-        version=1,
-        workstation="main",
-        spec=Job(run=run, **spec),
-        vars=vars,
-    )
-
-
-class Bench:
-    """An agent's view of its jobs, which can be thrown away as a crash would."""
-
-    def __init__(self, folder):
-        self.folder = folder
-        self.home = Home(folder / "home")
-        self.home.create()
-        self.runner = asyncio.Runner()
-        self.ends = []
-        self.jobs = None
-        self.restart()
-
-    def restart(self):
-        async def create():
-            return Jobs(self.home, self.ends.append, grace_seconds=0.3)
-
-        if self.jobs:
-            self.jobs.close()
-        self.jobs = self.runner.run(create())
-
-    def until(self, condition):
-        async def poll():
-            async with asyncio.timeout(30):
-                while not condition():
-                    await asyncio.sleep(0.005)
-
-        self.runner.run(poll())
-
-    def end(self):
-        self.until(lambda: self.ends)
-        return self.ends.pop(0)
-
-    def run(self, it):
-        self.jobs.start(it, 1)
-        return self.end()
-
-    def begin(self, it):
-        self.jobs.start(it, 1)
-        self.until(lambda: "ready" in self.output(it))
-        return self.marker(it).pid
-
-    def let_it_poll(self):
-        self.runner.run(asyncio.sleep(0.3))
-
-    def output(self, it):
-        return read_output(self.home, it.id, 1, 0, ended=True)[0].decode()
-
-    def marker(self, it):
-        return Marker.read(attempt_path(self.home.attempts, it.id, 1))
-
-    def forge_marker(self, it, text):
-        path = Path(attempt_path(self.home.attempts, it.id, 1))
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(text)
-
-
-@pytest.fixture
-def bench(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    bench = Bench(tmp_path)
-    yield bench
-    bench.jobs.close()
-    bench.runner.close()
-    kill_jobs(bench.home, 0.2)
-
-
-def living(group):
-    found = []
-    for process in psutil.process_iter(["status"]):
-        try:
-            if os.getpgid(process.pid) == group and process.info["status"] != "zombie":
-                found.append(process.pid)
-        except ProcessLookupError:
-            pass
-    return found
+from daybreak.schema.definitions import Do, Rule, When
 
 
 @pytest.mark.parametrize(
@@ -124,11 +27,6 @@ def living(group):
         ("cat <<E\na\nE", 0, "a\n"),
         ("exec echo replaced", 0, "replaced\n"),
         ("yes | head -1", 0, "y\n"),
-        (
-            ("bash", "-o", "pipefail", "-c", "(echo a; echo b >/dev/stderr; exit 3) 2>&1 | cat"),
-            3,
-            "a\nb\n",
-        ),
         (("printf", "%s|", "a b", "$HOME", "*", ""), 0, "a b|$HOME|*||"),
         ("kill -9 $$", 137, None),
         ("kill 0", 143, None),
@@ -264,7 +162,7 @@ def test_stranger_with_the_same_pid_is_left_alone(bench, boot):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, process_group=0) as stranger:
         bench.until(psutil.Process(stranger.pid).cmdline)
         it = order("echo ran")
-        bench.forge_marker(it, f"{stranger.pid} {os.getsid(0)} {boot}\n")
+        bench.forge_marker(it, f"{stranger.pid} {os.getsid(0)} {boot} {stranger.pid}\n")
         bench.jobs.start(it, 1)
         bench.jobs.stop(it.id, 1)
         assert (bench.end().trouble, bench.output(it)) == ("lost", "")
