@@ -5,7 +5,6 @@ import os
 import time
 from functools import partial
 
-from ..broker.address import broker_address
 from ..broker.post import Post
 from ..broker.sealing import SealError
 from ..host.home import Home
@@ -74,8 +73,6 @@ class Agent(Loop[AgentNode]):
         consumers = [self._lock, self.consumer("link"), self._commands]
         post.connect("agent", consumers, heartbeat=_HEARTBEAT_SECONDS)
         self._shadowed_since: float | None = None
-        is_cluster = "," in broker_address(home).url.rpartition("@")[2]
-        self._patience = _SHADOWED_IN_A_CLUSTER if is_cluster else _SHADOWED_SECONDS
         self._processes: tuple[float, list[ProcessView]] = (0.0, [])
         self._purged_on = ""
         # This home's master may be standing by, so it cannot speak for the home.
@@ -136,18 +133,21 @@ class Agent(Loop[AgentNode]):
             self.spawn(asyncio.to_thread(purge))
 
     def _watch_lock(self) -> None:
-        node, post = self.node, self.post
-        node.shadowed = self._lock.excluded and post.session.connection is not None
+        node, post, connection = self.node, self.post, self.post.session.connection
+        node.shadowed = self._lock.excluded and connection is not None
+        # Any other broker may be a cluster, even behind one address.
+        is_alone = connection and connection.is_private
+        patience = _SHADOWED_SECONDS if is_alone else _SHADOWED_IN_A_CLUSTER
         if not node.shadowed:
             self._shadowed_since = None
         elif self._shadowed_since is None:
             self._shadowed_since = node.monotonic
-        elif (seconds := node.monotonic - self._shadowed_since) > self._patience + 1:
+        elif (seconds := node.monotonic - self._shadowed_since) > patience + 1:
             raise RefusedError(
                 f"another agent is running as {post.workstation}; stop that one first, "
                 "or enroll this machine under a name of its own"
             )
-        elif seconds > self._patience - 1:
+        elif seconds > patience - 1:
             post.tell(MASTER, "calls", Shadowed())
 
     def _has_room(self) -> bool:
