@@ -9,9 +9,10 @@ from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from aiosmtpd.controller import Controller
+from ports import free_port
 from supervising import new_home
 
-from daybreak.broker.access import LOOPBACK, free_port
+from daybreak.broker.access import LOOPBACK
 from daybreak.consumers import logger
 from daybreak.host.bell import ring
 from daybreak.host.pulse import Pulse
@@ -54,12 +55,12 @@ class _Hook(BaseHTTPRequestHandler):
         status = hook.status
         hook.tries += 1
         hook.open.wait()
+        if status == 200:  # before the answer, on which the sender goes on
+            hook.received.append(json.loads(body))
         with suppress(OSError):
             self.send_response(status)
             self.send_header("content-length", "0")
             self.end_headers()
-        if status == 200:
-            hook.received.append(json.loads(body))
 
     def log_message(self, *_):
         pass
@@ -67,7 +68,7 @@ class _Hook(BaseHTTPRequestHandler):
 
 class Mailbox:
     def __init__(self):
-        self.received, port = [], free_port(LOOPBACK, set())
+        self.received, port = [], free_port()
         self._server = Controller(self, LOOPBACK, port, server_hostname="localhost")
         self.url = f"mailto://{LOOPBACK}:{port}?from=daybreak@example.com&to=ops@example.com"
 

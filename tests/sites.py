@@ -14,11 +14,14 @@ import yaml
 from daybreak.cli.client import Client
 from daybreak.host.home import Home
 from daybreak.host.roster import end_processes
-from daybreak.host.status import read_status
-from daybreak.schema.requests import ListRuns
-from daybreak.schema.views import RunView
+from daybreak.host.status import log_position, read_status
+from daybreak.schema.requests import ListEvents, ListRuns, Steer
+from daybreak.schema.views import EventPage, RunView, Steered
 
 DAYBREAK = str(Path(sys.executable).with_name("daybreak"))
+
+# Containers often set this, and each of a site's processes would then compile its sources anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def eventually(condition, seconds=60):
@@ -34,6 +37,11 @@ def new_day_in(seconds=12 * 3600):
     """A `site` section. By default no New Day disturbs a test, whenever it runs."""
     moment = datetime.now(UTC) + timedelta(seconds=seconds)
     return {"timezone": "UTC", "new_day": f"{moment:%H:%M:%S}"}
+
+
+def at_noon():
+    """The environment for a site whose day begins at midnight: a zone where that is far off."""
+    return {"TZ": f"Etc/GMT{datetime.now(UTC).hour - 12:+}"}
 
 
 def days_after(day, days=1):
@@ -118,6 +126,16 @@ class Station:
             return found and all(run.state == state for run in found) and found[-1]
 
         return eventually(reached, seconds)
+
+    def await_delivery(self, *runs):
+        """Until these runs, which have not started, are with their workstations."""
+        steer = Steer(verb="priority", priority=50, runs=list(runs))  # which only an owner answers
+        eventually(lambda: set(self.client.post("steer", steer, Steered).done) == set(runs))
+
+    def await_log(self):
+        """Until the log has all that is stored by now. Only then can its events be counted."""
+        [last] = self.client.get("events", ListEvents(limit=1), EventPage).events
+        eventually(lambda: log_position(self.home)[0] >= last["seq"])
 
     def events(self, name=None, **fields):
         path = self.home.event_log

@@ -9,10 +9,10 @@ import pytest
 from daybreak.publishers import files
 
 
-def watching(scenario):
+def watching(scenario, look=None):
     async def main():
         settled = asyncio.Queue()
-        watch = files.FileWatch(settled.put_nowait, poll_seconds=0.01)
+        watch = files.FileWatch(settled.put_nowait, poll_seconds=0.01, look=look)
         task = asyncio.create_task(watch.run())
         async with asyncio.timeout(30):
             await scenario(watch, settled)
@@ -22,19 +22,23 @@ def watching(scenario):
 
 
 def test_growing_file_settles_once_after_its_last_piece(tmp_path):
-    async def scenario(watch, settled):
-        watch.watch("run", str(tmp_path / "*.csv"), 0.5)
-        for _ in range(8):
-            await asyncio.sleep(0.1)
-            written = time.monotonic()
+    written = []
+
+    def grow_and_look(pattern):  # so that no pause of this machine's passes for the file's
+        if len(written) < 30:
+            written.append(time.monotonic())
             with (tmp_path / "in.csv").open("a") as file:
                 file.write("piece")
+        return files.look(pattern)
+
+    async def scenario(watch, settled):
+        watch.watch("run", str(tmp_path / "*.csv"), 0.1)
         assert await settled.get() == "run"
-        assert time.monotonic() - written >= 0.5
+        assert len(written) == 30 and time.monotonic() - written[-1] >= 0.1
         await asyncio.sleep(0.05)
         assert settled.empty()
 
-    watching(scenario)
+    watching(scenario, grow_and_look)
 
 
 def test_missing_and_unwatched_files_are_not_reported(tmp_path):

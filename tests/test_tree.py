@@ -1,16 +1,18 @@
-"""The domain tree, with real processes over TLS. The tests share one site, and run in order."""
+"""The domain tree, with real processes over TLS. The tests share one site.
+
+Each passes alone, but the last three change the tree for good.
+"""
 
 import asyncio
 import os
 import shutil
-import signal
 import subprocess
-from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import pika
 import pytest
 import yaml
+from pairs import frozen
 from relay import Network
 from sites import eventually, new_day_in
 
@@ -20,6 +22,7 @@ from daybreak.broker.amqp import AmqpConnection, ClosedError
 from daybreak.broker.post import Post
 from daybreak.broker.sealing import seal
 from daybreak.broker.topology import Names, key
+from daybreak.host.roster import find_processes
 from daybreak.schema.envelopes import Call, Envelope, Heartbeat
 from daybreak.schema.requests import Apply, OrderStream, Preview, Steer
 from daybreak.schema.tree import MASTER
@@ -81,6 +84,9 @@ class Site(Network):
         main.up(self.definitions)
         self.names = Names(main.home.identity().site)
         self.join(*JOINED)
+        eventually(lambda: all((self.view(it).plan_day or "") > main.day for it in JOINED))
+        for mailman in ("main", "fast"):  # the manager's, the backup's and the parent's
+            eventually(lambda it=mailman: consumers_of(self, self.names.mail("emea", it)) == 3)
 
     def order(self, target, **options):
         """The ids of the new runs, by job."""
@@ -94,7 +100,7 @@ class Site(Network):
         return self[at].runs(run)[run].state
 
     def runs_a_job(self, name):
-        self.main.await_state(self.order(f"one/{name}")[name], "ok")
+        return self.main.await_state(self.order(f"one/{name}")[name], "ok").id
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +109,7 @@ def shared(tmp_path_factory):
         site.start()
         # It takes a while to give up, so a copy of one home runs beside the first tests.
         twin, skip = site["twin"], shutil.ignore_patterns("run")
-        with frozen(site["dmz"], site["dmz"].pid("agent")):
+        with frozen(*(each.pid for each in find_processes(site["dmz"].home))):
             shutil.copytree(site["dmz"].home.path, twin.home.path, ignore=skip)
         with subprocess.Popen(twin.command("up", "-d"), stderr=subprocess.PIPE, text=True) as up:
             site.twin = up
@@ -113,6 +119,7 @@ def shared(tmp_path_factory):
 
 @pytest.fixture
 def site(shared):
+    shared.await_links("up", *shared.definitions["workstations"])
     yield shared
     shared.mend()
     assert set(shared.main.marks().values()) <= {1}
@@ -150,21 +157,20 @@ def consumers_of(site, queue):
     return at_broker(site.main, action).method.consumer_count
 
 
-@contextmanager
-def frozen(station, *pids):
-    """With the supervisor, which would replace them."""
-    pids = (station.pid("supervisor"), *pids)
-    for pid in pids:
-        os.kill(pid, signal.SIGSTOP)
+def is_gone(site, queue):
     try:
-        yield
-    finally:
-        for pid in reversed(pids):
-            os.kill(pid, signal.SIGCONT)
+        consumers_of(site, queue)
+    except ClosedError as error:
+        return "NOT_FOUND" in str(error)
+    return False
+
+
+def stalled(station, *role):
+    """With the supervisor, which would replace it."""
+    return frozen(station.pid("supervisor"), station.pid(*role))
 
 
 def test_status_shows_the_tree_and_every_process(site):
-    eventually(lambda: all(site.view(name).plan_day for name in JOINED))
     status = site.main.json("status")
     assert {it["name"]: (it["domain"], it["link"]) for it in status["workstations"]} == {
         name: (it["domain"], "up") for name, it in site.definitions["workstations"].items()
@@ -248,6 +254,8 @@ def test_log_why_and_kill_reach_a_remote_run(site):
             assert log.stdout.readline() == b"one\n"
             site.let_end(runs["long"])
             assert log.stdout.readline() == b"two\n"
+            for station in (main, site["lon1"]):
+                station.await_state(runs["long"], "running")
             assert site["lon1"].cli("log", runs["long"]).stdout == "one\ntwo\n"
             why = main.json("why", runs["next"])
             assert runs["long"] in why["summary"] and "lon3" in why["summary"]
@@ -281,6 +289,7 @@ def test_a_pool_takes_its_least_busy_live_member(site):
 
 
 def test_a_silent_workstation_has_its_commands_queued(site):
+    ended = site.runs_a_job("lon3")
     main, run = site.main, site.order("one/lon3", hold=True)["lon3"]
     site.cables["lon3"].black_hole()
     assert "queued" in main.cli("release", run, code=3).stderr
@@ -290,22 +299,26 @@ def test_a_silent_workstation_has_its_commands_queued(site):
     assert [each.id for each in preview.runs] == [run]
     assert main.json("why", run)["as_of"] == site.view("lon3").last_heard is not None
     assert site.view("lon3").backlog > 0
-    assert "link is down" in main.cli("log", "talk/long", code=3).stderr
+    assert "link is down" in main.cli("log", ended, code=3).stderr
     pooled = site.order("pool").values()
     assert {main.await_state(each, "running").workstation for each in pooled} == {"lon2"}
     for each in pooled:
         site.let_end(each)
     assert site.state(run) == "held"
     site.mend()
-    main.await_state(run, "ok")
+    for each in (run, *pooled):
+        main.await_state(each, "ok")
+    eventually(lambda: all(site.view(name).backlog == 0 for name in JOINED))
 
 
 def test_without_the_master_agents_go_on_and_a_manager_steers(site):
     main, lon1 = site.main, site["lon1"]
     runs, held = site.order("hop"), site.order("one/lon2", hold=True)["lon2"]
     lon1.await_state(runs["first"], "running")
-    eventually(lambda: all(site.view(name).backlog == 0 for name in JOINED))
-    with frozen(main, main.pid("master")):
+    lon1.await_state(runs["third"], "waiting")
+    lon1.await_state(held, "held")
+    main.await_delivery(runs["second"], runs["guarded"], runs["third"], held)
+    with stalled(main, "master"):
         site.let_end(runs["first"])
         site.await_marks(runs["third"])
         lon1.await_state(runs["third"], "ok")
@@ -332,7 +345,7 @@ def revise(site, *names):
 
 def mail_passes(site, mailman):
     """Whether a letter that only a mailman can pass on arrives. A link would go round it."""
-    before, address = len(site.main.events("link.undeliverable")), f"nobody{os.urandom(4).hex()}"
+    address = f"nobody{os.urandom(4).hex()}"
 
     async def action(channel):
         properties = pika.BasicProperties(headers={"to": f"hq.=.{address}.link"})
@@ -340,15 +353,18 @@ def mail_passes(site, mailman):
         await channel.call(channel.raw.basic_qos)
 
     at_broker(site.main, action)
-    return address in site.main.await_event("link.undeliverable", before + 1)["message"]
+    return eventually(lambda: address in str(site.main.events("link.undeliverable")))
 
 
 def test_a_stalled_mailman_holds_up_no_other(site):
-    lon1 = site["lon1"]
-    with frozen(lon1, lon1.pid("mailman", "main")):
+    with stalled(site["lon1"], "mailman", "main"):
         version = revise(site, "lon2", "lon3")
-        eventually(lambda: site.view("lon3").version == version)
-        assert site.view("lon2").version < version
+
+        def once_lon3_has_it():  # both from one look, since lon2 soon gets it by another way
+            versions = {it.name: it.version for it in site.main.status.workstations}
+            return versions["lon3"] == version and versions
+
+        assert eventually(once_lon3_has_it)["lon2"] < version
         eventually(lambda: site.view("lon2").version == version)
 
 
@@ -358,7 +374,7 @@ def test_the_backup_takes_over_and_then_the_parent(site):
     for name, left in (("lon1", 2), ("lon2", 1)):
         site.cables[name].black_hole()
         assert mail_passes(site, "fast")
-        assert consumers_of(site, queue) == left
+        eventually(lambda left=left: consumers_of(site, queue) == left)
     version = revise(site, "lon3")
     eventually(lambda: site.view("lon3").version == version)
     site.runs_a_job("lon3")
@@ -371,6 +387,7 @@ def test_check_and_doctor_advise(site):
     main, advice = site.main, "critical workstation lon3 gets its plan through lon1"
     checked = main.cli("check", main.write(site.definitions))
     assert advice in checked.stdout + checked.stderr
+    eventually(lambda: 0 < (site.view("lon2").round_trip_ms or 0) < 300)  # so none is left over
     site.cables["lon2"].delay = 0.3
     eventually(lambda: (site.view("lon2").round_trip_ms or 0) > 500)
     found = main.json("doctor", code=1)
@@ -399,13 +416,13 @@ def test_workstations_and_domains_move(site):
     for run in runs.values():
         main.await_state(run, "ok")
     site["lon1"].await_state(runs["guarded"], "ok")
-    with pytest.raises(ClosedError, match="NOT_FOUND"):
-        consumers_of(site, site.names.mail("emea", "fast"))
+    eventually(lambda: is_gone(site, site.names.mail("emea", "fast")))
     eventually(lambda: not site["lon1"].pid("mailman", "fast"))
 
 
 def test_a_dead_workstation_is_locked_out_until_it_joins_again(site):
     main, dmz = site.main, site["dmz"]
+    site.twin.wait()  # or it would take dmz's place
     dmz.cli("down")
     run = site.order("one/dmz")["dmz"]
     main.cli("workstation", "dead", "dmz", "--yes")
@@ -434,7 +451,6 @@ def test_a_removed_domain_leaves_nothing_at_the_broker(site):
     for name in ("tok1", "dmz"):
         main.await_event("workstation.left", peer=name)
         eventually(lambda name=name: is_locked_out(site[name]))
-        with pytest.raises(ClosedError, match="NOT_FOUND"):
-            consumers_of(site, site.names.queue(name, "link"))
+        eventually(lambda name=name: is_gone(site, site.names.queue(name, "link")))
     assert [it.name for it in main.status.domains] == ["hq", "emea"]
     site.runs_a_job("lon2")
