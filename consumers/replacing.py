@@ -6,10 +6,12 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 from sqlalchemy import Connection, update
 
 from ..host.home import Home, Identity, sync_folder
 from ..schema.errors import DaybreakError, RefusedError
+from ..schema.memory import Memory
 from ..store import tables
 from ..store.backups import keep_backup
 from ..store.copying import copy_rows
@@ -29,11 +31,32 @@ from .standby import MOVED, check_site
 
 _GONE_SECONDS = 2.0  # for the server to notice that this home's master has ended
 _ABANDONED_SECONDS = 60.0
+_ACCESS = ("users", "tokens", "publishers")
 
 
 class Replaced(NamedTuple):
     kept_in: Path | None = None
     last_event: int = 0
+    memory: Memory | None = None
+
+    def keep_access(self, restored: Memory) -> None:
+        """A restore must not let in again whoever has been shut out since the backup."""
+        known = self.memory
+        # A store that was begun afresh, after a loss, knows nothing of that.
+        if known and (known.incarnation == restored.incarnation or known.users or known.publishers):
+            for name in _ACCESS:
+                wanted, ledger = getattr(known, name), getattr(restored, name)
+                for key in ledger.keys() - wanted:
+                    ledger.drop(key)
+                for key, value in wanted.items():
+                    ledger.put(key, value)
+
+
+def _replaced(kept_in: Path, store: Reader) -> Replaced:
+    found = Replaced(kept_in, store.last_event())
+    with suppress(msgspec.DecodeError):  # which may be why it is being replaced
+        return found._replace(memory=store.memory("incarnation", *_ACCESS))
+    return found
 
 
 class SqliteTarget:
@@ -47,7 +70,7 @@ class SqliteTarget:
         with suppress(DaybreakError), explaining():
             kept = keep_backup(path, folder, "replaced")
             with connect(path, writer=False) as connection:
-                return Replaced(kept, Reader(connection).last_event())
+                return _replaced(kept, Reader(connection))
         # It is damaged or a newer daybreak's, which may be why it is being replaced.
         (kept := folder / f"{path.stem}-unreadable-{time.time_ns()}").mkdir(0o700, parents=True)
         for each in path.parent.glob(f"{path.name}*"):
@@ -90,8 +113,11 @@ class PostgresTarget:
         if known_revision(writer) != REVISION:
             upgrade(self._url, folder)
         with writer.begin():
-            last = Reader(writer).last_event()
-        return Replaced(keep_backup(self._url, folder, "replaced") if last else None, last)
+            if not Reader(writer).last_event():
+                return Replaced()
+        kept = keep_backup(self._url, folder, "replaced")
+        with writer.begin():
+            return _replaced(kept, Reader(writer))
 
     def fill(self, source: Connection) -> None:
         wanted = [each for each in tables.metadata.sorted_tables if each is not tables.lease]
