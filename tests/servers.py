@@ -17,6 +17,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from ports import free_port
 
 from daybreak.consumers import lifecycle
 from daybreak.host.certificates import issue_certificate
@@ -30,11 +31,6 @@ def program(name):
     found = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin")
     assert found, f"{name} is not installed; `./run test` installs it"
     return found
-
-
-def free_port():
-    with socket.create_server((HOST, 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def make_certificate(folder):
