@@ -196,10 +196,11 @@ def test_bad_usage_is_exit_2_with_a_hint(command, hint):
 
 def test_runs_loads_none_of_the_heavy_libraries():
     script = "import atexit, sys; atexit.register(lambda: print(*sys.modules));" + DAYBREAK[-1]
-    done = subprocess.run([*DAYBREAK[:-1], script, "runs"], capture_output=True, text=True)
+    words = ["runs", "night/*", "--state", "failed", "--home", ".", "--json"]
+    done = subprocess.run([*DAYBREAK[:-1], script, *words], capture_output=True, text=True)
     loaded = set(done.stdout.split())
     assert "daybreak.cli.runs" in loaded
-    assert not loaded & {"rich", "pika", "sqlalchemy", "yaml", "loguru", "holidays"}
+    assert not loaded & {"rich", "pika", "sqlalchemy", "yaml", "loguru", "holidays", "pydantic"}
 
 
 def test_control_characters_are_spelled_out():
