@@ -148,6 +148,7 @@ class Master(Loop[MasterNode]):
         view.active, view.queues = True, self._queues
         view.subscribers = any(each.bindings for each in node.plan.memory.publishers.values())
         if self._keeper:
+            self._keeper.has_broker = self.post.session.trouble is None
             self._keeper.news = (
                 view,
                 {name: duties(setup, names, name) for name in setup.tree.masters},

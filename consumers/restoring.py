@@ -30,7 +30,7 @@ from ..store.reading import Reader
 from ..store.writing import Store
 from . import lifecycle
 from .reader import leading_store
-from .replacing import PostgresTarget, SqliteTarget, remove_sqlite, target_at
+from .replacing import PostgresTarget, Replaced, SqliteTarget, remove_sqlite, target_at
 from .standby import check_site
 
 type Details = dict[str, Detail]  # who, and why
@@ -65,8 +65,8 @@ def restore(home: Home, path: Path, confirm: Callable[[str], None], by: Details)
             if not is_new or isinstance(place, str):
                 confirm(f"Stop {identity.workstation}, and replace its store with {path}?")
             with lifecycle.stopped(home):
-                kept, last = target.set_aside()
-                _renew(home, identity, copy, last, by)
+                kept = (replaced := target.set_aside()).kept_in
+                _renew(home, identity, copy, replaced, by)
                 target.fill(copy)
                 if isinstance(place, str) and home.master_store.exists():
                     kept = SqliteTarget(home, home.master_store).set_aside().kept_in
@@ -129,6 +129,8 @@ def move_store(home: Home, url: str | None, confirm: Callable[[str], None]) -> P
             home.on_postgresql.unlink(missing_ok=True)
         with connect(source, writer=False) as connection:
             target.fill(connection)
+        if isinstance(origin, PostgresTarget):
+            origin.mark_moved()
         write_private(home.settings, settings)
         if url:
             remove_sqlite(home.master_store)
@@ -195,10 +197,13 @@ def _add_files(home: Home, files: dict[str, bytes], undo: ExitStack) -> None:
             undo.callback(path.unlink)
 
 
-def _renew(home: Home, identity: Identity, copy: Connection, last: int, by: Details) -> None:
+def _renew(
+    home: Home, identity: Identity, copy: Connection, replaced: Replaced, by: Details
+) -> None:
     """Make it a new incarnation, which starts nothing until it has compared with its peers."""
     store = Store(copy)
-    memory = store.memory("state", "incarnation", "links")
+    memory = store.memory()
+    replaced.keep_access(memory)
     for ledger in (memory.incarnation, memory.links):
         for key in list(ledger):
             ledger.drop(key)
@@ -209,7 +214,7 @@ def _renew(home: Home, identity: Identity, copy: Connection, last: int, by: Deta
     copy.execute(delete(tables.outbox))
     # Numbers are never used again, or the readers of events would pass over the new ones.
     read = (log_position(home)[0], *read_cursors(home).values())
-    store.event_number = max(store.event_number, last, *read)
+    store.event_number = max(store.event_number, replaced.last_event, *read)
     details = by | {"message": "the store was restored from a backup; what came later is not in it"}
     restored = Event(time.time(), "store.restored", identity.workstation, details)
     store.add_events([restored], state.day if state else "")
