@@ -5,7 +5,9 @@ import json
 import multiprocessing
 import resource
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from statistics import median
@@ -28,6 +30,7 @@ DISTRIBUTION_TARGET_SECONDS = 20
 HOPS, ROUNDS = 500, 3
 DOMAINS, AGENTS_IN_A_DOMAIN, RUNS_ON_AN_AGENT = 10, 20, 500
 AGENT_PROCESSES = 2
+NEW_DAY = new_day_in()
 
 
 def tree(domains: dict[str, list[str]]) -> dict:
@@ -35,7 +38,7 @@ def tree(domains: dict[str, list[str]]) -> dict:
     below = {name: {"parent": "hq", "manager": members[0]} for name, members in domains.items()}
     stations = {each: {"domain": name} for name, members in domains.items() for each in members}
     return {
-        "site": new_day_in() | {"days_ahead": 1},
+        "site": NEW_DAY | {"days_ahead": 1},
         "domains": {"hq": {"manager": "main"}} | below,
         "workstations": {"main": {"domain": "hq"}} | stations,
         "streams": {"idle": {"schedule": "manual", "jobs": {"nothing": {}}}},
@@ -102,50 +105,55 @@ def serve_many(agents: list[Path], managers: list[Path]) -> None:
     asyncio.run(serve())
 
 
-def many_agents(folder: Path) -> None:
-    domains = {f"d{d}": [f"w{d}-{n}" for n in range(AGENTS_IN_A_DOMAIN)] for d in range(DOMAINS)}
+@contextmanager
+def crowd(master: Station, domains: dict[str, list[str]]) -> Iterator[list[int]]:
+    """Start the master, and have all of these join. Gives the pids of the agents' processes."""
+    folder, hosts = master.folder, []
     names = [name for members in domains.values() for name in members]
-    definitions, hosts = tree(domains), []
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 16384), most_files))
+    began = time.time()
+    master.up(tree(domains))
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda name: join(Home(folder / name), ticket(master, name)), names))
+    try:
+        for share in range(AGENT_PROCESSES):
+            groups = list(domains.values())[share::AGENT_PROCESSES]
+            agents = [folder / name for members in groups for name in members]
+            managers = [folder / members[0] for members in groups]
+            hosts.append(multiprocessing.Process(target=serve_many, args=(agents, managers)))
+            hosts[-1].start()
+        await_version(master, 1)
+        print(f"{len(names)} agents enrolled and joined in {time.time() - began:.0f} s", flush=True)
+        time.sleep(3)
+        yield [host.pid for host in hosts]
+    finally:
+        for host in hosts:
+            host.kill()
+            host.join()
 
-    def confirmed(version: int) -> bool:
-        found = master.status.workstations
-        return len(found) > len(names) and all(it.version == version for it in found)
 
-    with Station(folder) as master:
-        began = time.time()
-        master.up(definitions)
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(lambda name: join(Home(folder / name), ticket(master, name)), names))
-        try:
-            for share in range(AGENT_PROCESSES):
-                groups = list(domains.values())[share::AGENT_PROCESSES]
-                agents = [folder / name for members in groups for name in members]
-                managers = [folder / members[0] for members in groups]
-                hosts.append(multiprocessing.Process(target=serve_many, args=(agents, managers)))
-                hosts[-1].start()
-            eventually(lambda: confirmed(1), 300)
-            print(
-                f"{len(names)} agents enrolled and joined in {time.time() - began:.0f} s",
-                flush=True,
-            )
-            time.sleep(3)
-            definitions["streams"] |= {
-                name: stream(name, names[n - 1]) for n, name in enumerate(names)
-            }
-            path = master.write(json.dumps(definitions))
-            pids = {role: [master.pid(role)] for role in ("master", "broker")}
-            pids["services"] = [master.pid("service", name) for name in "12"]
-            pids["agents"] = [host.pid for host in hosts]
-            before, began = cpu_seconds(pids), time.time()
-            master.cli("apply", path, code=None)
-            eventually(lambda: confirmed(2), 300)
-            ended, after = time.time(), cpu_seconds(pids)
-        finally:
-            for host in hosts:
-                host.kill()
-                host.join()
+def await_version(master: Station, version: int) -> None:
+    eventually(lambda: {it.version for it in master.status.workstations} == {version}, 300)
+
+
+def named(domains: int, agents: int) -> tuple[dict[str, list[str]], list[str]]:
+    members = {f"d{d}": [f"w{d}-{n}" for n in range(agents)] for d in range(domains)}
+    return members, [name for each in members.values() for name in each]
+
+
+def many_agents(folder: Path) -> None:
+    domains, names = named(DOMAINS, AGENTS_IN_A_DOMAIN)
+    definitions = tree(domains)
+    definitions["streams"] |= {name: stream(name, names[n - 1]) for n, name in enumerate(names)}
+    with Station(folder) as master, crowd(master, domains) as hosts:
+        path = master.write(json.dumps(definitions))
+        pids = {role: [master.pid(role)] for role in ("master", "broker")}
+        pids |= {"services": [master.pid("service", name) for name in "12"], "agents": hosts}
+        before, began = cpu_seconds(pids), time.time()
+        master.cli("apply", path, code=None)
+        await_version(master, 2)
+        ended, after = time.time(), cpu_seconds(pids)
         staged = master.await_event("day.staged", version=2)
     what = f"{staged['runs']:,} runs to {len(names)} agents, from `apply` to the last confirmation"
     report(what, ended - began, "s", DISTRIBUTION_TARGET_SECONDS)
