@@ -1,15 +1,16 @@
 """Control-M's folders as streams, and their jobs with all that they inherit."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from ..schema.scalars import show_duration
+from .controlm_attributes import INHERITED, standing, take_resources, unknown_in, zone_of
 from .controlm_conditions import Conditions, Owner
-from .controlm_days import ATTRIBUTES, Schedules
-from .controlm_items import FOLDERS, UNKNOWN, Item
+from .controlm_days import Schedules
+from .controlm_items import FOLDERS, Item
 from .controlm_rules import NOTICES, Rules
+from .controlm_sharing import share_catch_up, share_days
 from .controlm_times import (
     check_watch,
     cycle_interval,
@@ -21,54 +22,9 @@ from .controlm_times import (
 )
 from .controlm_variables import Variables
 from .controlm_work import Transfers, run_command
-from .days import DAILY, NEVER, DaySet
-from .draft import FOREVER, Draft, DraftJob, DraftStream, was
-from .parts import Keys, Part, UnconvertibleError
-
-_INHERITED = (
-    "RUN_AS",
-    "NODEID",
-    "APPLICATION",
-    "SUB_APPLICATION",
-    "TIMEZONE",
-    "MAXWAIT",
-    "PRIORITY",
-)
-_KNOWN = {
-    *(*ATTRIBUTES, *_INHERITED, "JOBNAME", "FOLDER_NAME", "DESCRIPTION", "DATACENTER", "TYPE"),
-    *("PLATFORM", "TASKTYPE", "APPL_TYPE", "CMDLINE", "MEMNAME", "MEMLIB", "INSTREAM_JCL"),
-    *("USE_INSTREAM_JCL", "OVERRIDE_PATH", "OVERLIB", "RUN_AS_DUMMY", "TIMEFROM", "TIMETO"),
-    *("FROM_DAYSOFFSET", "TO_DAYSOFFSET", "DUE_OUT", "DUE_OUT_DAYSOFFSET", "CYCLIC", "INTERVAL"),
-    *("IND_CYCLIC", "CYCLIC_TYPE", "CYCLIC_TIMES_SEQUENCE", "CYCLIC_INTERVAL_SEQUENCE", "RETRO"),
-    *("MAXRERUN", "CONFIRM", "CRITICAL", "ADJUST_COND", "DAYSKEEPINNOTOK", "FOLDER_ORDER_METHOD"),
-    *("RULE_BASED_CALENDAR_RELATIONSHIP", "REAL_FOLDER_ID", "REAL_TABLEID", "NOTE"),
-}
-_CHILDREN = {
-    *("VARIABLE", "INCOND", "OUTCOND", "QUANTITATIVE", "CONTROL", "ON", "SHOUT"),
-    *("RULE_BASED_CALENDAR", "RULE_BASED_CALENDARS", "ADDITIONAL_FOLDER_DETAILS"),
-}
-_SWITCHED_OFF = re.compile(r"[+-]?0+|N|NO|FALSE", re.IGNORECASE)
-# Sites can redefine these. Control-M's own CET, WET and EET are not what the names say.
-_ZONES = {
-    "GMT": "UTC",
-    "UTC": "UTC",
-    "EST": "America/New_York",
-    "CST": "America/Chicago",
-    "MST": "America/Denver",
-    "PST": "America/Los_Angeles",
-    "HAW": "Pacific/Honolulu",
-    "ANC": "America/Anchorage",
-    "HKG": "Asia/Hong_Kong",
-    "TYO": "Asia/Tokyo",
-    "TOK": "Asia/Tokyo",
-    "DXB": "Asia/Dubai",
-    "BKK": "Asia/Bangkok",
-    "KHI": "Asia/Karachi",
-    "SYD": "Australia/Sydney",
-    "MEL": "Australia/Melbourne",
-    "AKL": "Pacific/Auckland",
-}
-_RANKS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+from .days import DAILY, DaySet
+from .draft import Draft, DraftJob, DraftStream, was
+from .parts import Part, UnconvertibleError
 
 
 @dataclass(slots=True)
@@ -128,7 +84,7 @@ class _Converter:
     def _top(self, item: Item) -> None:
         self._streams, self._owners, self._retro = {}, [], []
         inherited = {"FOLDER_NAME": item.name, "DATACENTER": item["DATACENTER"]}
-        first = self._stream(item, self._zone(item["TIMEZONE"], Part()))
+        first = self._stream(item, zone_of(self._draft, item["TIMEZONE"], Part()))
         self._targets[item.name, ""] = first.name
         days = self._folder(item, _Folder([], attributes=inherited)).days
         method = item.word("FOLDER_ORDER_METHOD")
@@ -138,8 +94,8 @@ class _Converter:
             first.note(f"user daily {item['FOLDER_ORDER_METHOD']} ordered it; now New Day does")
         for stream in list(self._streams.values()):
             owners = [owner for owner in self._owners if owner.job.stream is stream]
-            _share_days(stream, owners, days, by_hand=method == "MANUAL")
-            _catch_up(stream, [job for job in self._retro if job.stream is stream])
+            share_days(stream, owners, days, by_hand=method == "MANUAL")
+            share_catch_up(stream, [job for job in self._retro if job.stream is stream])
             if stream is not first:
                 stream.keys["starts"] = first.keys.get("starts")
 
@@ -152,24 +108,14 @@ class _Converter:
             stream.keys["timezone"] = zone
         return self._streams[zone]
 
-    def _zone(self, code: str, part: Part) -> str:
-        code = code.strip().upper()
-        if not code or code in self._draft.options.zones:
-            return self._draft.options.zones.get(code, "")
-        if code not in _ZONES:
-            part.gap(f"time zone {code}: import again with --zone {code}=Area/City")
-            return ""
-        self._draft.note(f"time zone {code} is read as {_ZONES[code]}; --zone changes that")
-        return _ZONES[code]
-
     def _folder(self, item: Item, outer: _Folder) -> _Folder:
         found, smart = Part(gaps=list(outer.gaps)), item.tag != "FOLDER"
-        attributes = outer.attributes | {key: item[key] for key in _INHERITED if item[key]}
+        attributes = outer.attributes | {key: item[key] for key in INHERITED if item[key]}
         # Each job looks through what its folders hold, so their other jobs are left out of that.
         own = [child for child in item.children if child.tag not in ("JOB", *FOLDERS)]
         folder = _Folder([*outer.path, replace(item, children=own)], None, attributes)
         stream = next(iter(self._streams.values()))
-        found.gap(*(f"{what}, in folder {item.name}" for what in _unknown(item)))
+        found.gap(*(f"{what}, in folder {item.name}" for what in unknown_in(item)))
         if smart:
             folder.days = self._days(item, outer, found)
         if any(item.each("QUANTITATIVE", "CONTROL")):
@@ -228,7 +174,7 @@ class _Converter:
             job.describe(f"Folder {item.name} {purpose}.")
             job.gap(*folder.gaps)
             with job.trying():
-                job.keys |= _standing(Item("JOB", folder.attributes), folder.path[0])
+                job.keys |= standing(Item("JOB", folder.attributes), folder.path[0])
             return self._owner(job, folder, folder.days or DAILY)
 
         members = folder.ends
@@ -264,13 +210,13 @@ class _Converter:
         found = Part(gaps=list(folder.gaps))
         given = Item("JOB", folder.attributes | item.attributes)
         top = folder.path[0]
-        stream = self._stream(top, self._zone(given["TIMEZONE"], found))
+        stream = self._stream(top, zone_of(self._draft, given["TIMEZONE"], found))
         job = stream.source_job(item.name, item.place)
         original = "/".join(each.name for each in (*folder.path[1:], item))
         job.describe(item["DESCRIPTION"], was(original) if job.name != original else "")
-        job.gap(*found.gaps, *_unknown(item))
+        job.gap(*found.gaps, *unknown_in(item))
         days = self._days(item, folder, job)
-        job.keys |= days.keys()  # for its helpers; `_share_days` settles it
+        job.keys |= days.keys()  # for its helpers; `share_days` settles it
         owner = self._owner(job, folder, days)
         variables = Variables(
             job,
@@ -286,7 +232,7 @@ class _Converter:
                 [*(e for e in folder.path if not e.flag("CYCLIC")), item], clock
             )
         with job.trying():
-            job.keys |= _standing(given, top)
+            job.keys |= standing(given, top)
         with job.trying():
             kind = item.word("APPL_TYPE")
             if item.word("TASKTYPE") == "DUMMY" or item.flag("RUN_AS_DUMMY"):
@@ -305,7 +251,7 @@ class _Converter:
         with job.trying():
             repeat(job, item, clock)
         clock.set_window(job, at, until)
-        self._take(job, item, folder.attributes["DATACENTER"])
+        take_resources(self._draft, job, item, folder.attributes["DATACENTER"])
         if waits := list(item.each("INCOND")):
             self._conditions.wait(owner, waits)
         outcomes = list(item.each("OUTCOND", "ON", "SHOUT"))
@@ -353,23 +299,6 @@ class _Converter:
                     clock = self._draft.clock(job.stream.keys["timezone"])
                     self._rules.shout(job, item, variables, clock, at)
 
-    def _take(self, job: DraftJob, item: Item, server: str) -> None:
-        for each in item.each("QUANTITATIVE", "CONTROL"):
-            name = each["NAME"]
-            if "D" in (each.word("ONOK"), each.word("ONFAIL")) or each.word("ONFAIL") == "K":
-                job.gap(f"it keeps or uses up resource {name} when it ends")
-            if "%%" in name:
-                job.gap(f"the name of resource {name} is not fixed")
-            if each.tag == "CONTROL":
-                lock = self._draft.names["locks"].of((server, name), name)
-                shared = each.word("TYPE").startswith("S")
-                job.keys.setdefault("locks", {})[lock] = "shared" if shared else "exclusive"
-                job.describe(f"(lock {lock} was {name})" if lock != name else "")
-                continue
-            with job.trying():
-                if (units := each.number("QUANT", 1)) > 0:
-                    self._draft.need(job, name, units, (server, name))
-
     def _flow(self, flow: Item, top: Item, stream: DraftStream) -> None:
         steps = []
         for step in flow.children:
@@ -386,72 +315,7 @@ class _Converter:
                     first.follow(last)
 
 
-def _share_days(
-    stream: DraftStream, owners: list[Owner], folder: DaySet | None, by_hand: bool
-) -> None:
-    """The days that all the jobs have are the stream's."""
-    distinct = {owner.days for owner in owners}
-    outer = folder or DAILY
-    days = distinct.pop() if len(distinct) == 1 and outer == DAILY else outer
-    never = not days.rules or not any(owner.days.rules for owner in owners)
-    stream.keys |= (NEVER if by_hand else days).keys()
-    if never and not by_hand:
-        stream.keys |= NEVER.keys()
-        stream.note("it has no days on which Control-M would order it, so it is manual")
-    for owner in owners:
-        job, own = owner.job, owner.days
-        keys = {"schedule": (), "except": ()}
-        if not own.rules and not never:
-            keys["except"] = DAILY.rules  # type: ignore[assignment]
-            job.note("Control-M never orders it by itself; `daybreak order` can")
-        elif not never and own != DAILY and (by_hand or own != days):
-            keys = own.keys() | ({"schedule": ()} if own.rules == DAILY.rules else {})
-        for each in (job, *job.helpers):
-            each.keys |= keys
-        owner.by_hand = by_hand or never
-        with Part().trying():
-            owner.days = own.intersection(days)
-
-
-def _catch_up(stream: DraftStream, retro: list[DraftJob]) -> None:
-    if not retro or stream.keys.get("catch_up"):
-        return
-    if len(retro) == sum(job.origin is job for job in stream.jobs.values()):
-        stream.keys["catch_up"] = True
-        return
-    for job in retro:
-        job.gap("it was ordered for missed days; `catch_up` would do that for its whole stream")
-
-
-def _unknown(item: Item) -> Iterator[str]:
-    for name in sorted(item.attributes.keys() - _KNOWN):
-        if not _SWITCHED_OFF.fullmatch(item[name]):
-            yield f"the attribute {name}"
-    for child in item.children:
-        if child.tag == UNKNOWN:
-            yield child["WHAT"]
-        elif child.tag not in _CHILDREN and not (
-            item.tag in FOLDERS and child.tag in ("JOB", "FLOW", *FOLDERS)
-        ):
-            yield f"the element {child.tag}"
-
-
 def _on_failure(item: Item) -> bool:
     """A folder's notice of failure, which each of its jobs can give instead."""
     failed = "NOTOK" in (item.word("CODE"), item.word("WHEN"))
     return failed and all(child.tag in NOTICES for child in item.children)
-
-
-def _standing(item: Item, top: Item) -> Keys:
-    keys: Keys = {"confirm": True} if item.flag("CONFIRM") else {}
-    days = max(item.number("MAXWAIT"), top.number("DAYSKEEPINNOTOK"))
-    keys["carry_days"] = FOREVER if days == 99 else days
-    if item.flag("CRITICAL") or item["PRIORITY"].startswith("*"):
-        keys["priority"] = 100
-    elif (priority := item.word("PRIORITY")) not in ("", "AA"):
-        if len(priority) > 2 or not set(priority) <= set(_RANKS):
-            raise UnconvertibleError(f"the priority {priority}")
-        # AA, the lowest, is what a job has by default, and 99 is the highest.
-        first, second = (_RANKS.index(each) for each in priority.ljust(2, "A"))
-        keys["priority"] = 51 + (first * 36 + second) * 48 // (36 * 36 - 1)
-    return keys
