@@ -9,7 +9,6 @@ import ssl
 import time
 from http.client import HTTPSConnection
 from itertools import count
-from socket import create_server
 from types import SimpleNamespace
 from typing import NamedTuple, get_args
 from urllib.parse import urlsplit
@@ -18,6 +17,7 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 from outsiders import Wire, add_publisher, call
+from ports import free_port
 from sites import Station, days_after, new_day_in
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -75,8 +75,7 @@ def definitions(site, **changed):
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    with create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     env = {"DAYBREAK_GATEWAY_LISTEN": "127.0.0.1", "DAYBREAK_GATEWAY_PORT": str(port)}
     env["DAYBREAK_LISTEN"] = "127.0.0.1"
     with Station(tmp_path_factory.mktemp("access"), env=env) as site:
@@ -183,6 +182,7 @@ TABLE = {
     "GET /api/openapi.json": [Case(ANYONE)],
     "GET /api/status": [Case(ALL_USERS)],
     "GET /api/runs": [Case(ALL_USERS)],
+    "GET /api/runs/page": [Case(ALL_USERS)],
     "GET /api/progress": of_a_run("pattern", 409),  # as if there were no such run
     "GET /api/why": of_a_run("run"),
     "GET /api/output": of_a_run("run"),
@@ -535,8 +535,7 @@ def test_a_remote_command_over_tls(site, tmp_path):
     url = f"https://127.0.0.1:{site.tls_port}"
     env = {"DAYBREAK_URL": url, "DAYBREAK_TOKEN": site.tokens["viewer-own"]}
     assert "DAYBREAK_CA" in Station(tmp_path, env=env).cli("runs", code=3).stderr
-    with create_server(("127.0.0.1", 0)) as probe:
-        stopped = f"https://127.0.0.1:{probe.getsockname()[1]}"
+    stopped = f"https://127.0.0.1:{free_port()}"
     env |= {"DAYBREAK_URL": f"{stopped},{url}", "DAYBREAK_CA": str(site.home.authority)}
     remote = Station(tmp_path, env=env)
     assert {run["stream"] for run in remote.json("runs")} == {"own"}
@@ -556,4 +555,4 @@ def test_a_publisher_over_tls(site):
     with client.Publisher(url, ca=ca) as daybreak:
         assert daybreak.condition("far").ok
     with pytest.raises(client.ForbiddenError, match="certificate is not trusted"):
-        client.Publisher(url, timeout=3).condition("far")
+        client.Publisher(url).condition("far")
