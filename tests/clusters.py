@@ -15,10 +15,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 import msgspec
+from ports import free_port
 from sites import eventually
 
 from daybreak.broker import management, private
-from daybreak.broker.access import LOOPBACK, free_port, hash_password
+from daybreak.broker.access import LOOPBACK, hash_password
 from daybreak.broker.address import BrokerAddress
 from daybreak.broker.amqp import AmqpConnection
 from daybreak.host.certificates import issue_certificate
@@ -30,7 +31,7 @@ USER, PASSWORD, VHOST = "admin", "p@ss/w,ord", "batch jobs"
 class Node:
     def __init__(self, cluster, name):
         self.name, self.folder, self._cluster = name, cluster.folder / name, cluster
-        self.ports = {use: cluster.new_port() for use in ("amqp", "api", "distribution")}
+        self.ports = {use: free_port() for use in ("amqp", "api", "distribution")}
         self._process = None
 
     def configure(self, peers):
@@ -128,13 +129,8 @@ class Cluster:
         self.cookie = secrets.token_hex(16).encode()
         chosen = os.environ.get("DAYBREAK_RABBITMQ_BIN")
         self.programs = private.find_programs(chosen and Path(chosen))
-        self._ports, self._epmd = set(), None
-        self.epmd_port = self.new_port()
+        self._epmd, self.epmd_port = None, free_port()
         self.nodes = [Node(self, f"mq{number + 1}") for number in range(size)]
-
-    def new_port(self):
-        self._ports.add(port := free_port(LOOPBACK, self._ports))
-        return port
 
     def __getitem__(self, number):
         return self.nodes[number]

@@ -12,10 +12,8 @@ from pathlib import Path
 
 import psutil
 import psycopg
-from servers import HOST
+from ports import HOST, free_port
 from sites import eventually
-
-from daybreak.broker.access import free_port
 
 PASSWORD = "p@ss/word"
 _IN_URL = "p%40ss%2Fword"
@@ -35,7 +33,7 @@ class Postgres:
         # Not under pytest's folder, which the server's user could not enter.
         self.folder = Path(tempfile.mkdtemp(prefix="daybreak-postgres-"))
         self.data = self.folder / "data"
-        self.port = free_port(HOST, set())
+        self.port = free_port()
         self._settings = ("unix_socket_directories=", f"listen_addresses={HOST}", *settings)
         self._as = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
         self._names = (f"site{number}" for number in itertools.count())

@@ -4,7 +4,7 @@ from contextlib import closing
 from datetime import timedelta
 
 from postgres import Postgres
-from sites import Station, new_day_in
+from sites import Station, eventually, new_day_in
 
 from daybreak.consumers import lifecycle
 from daybreak.consumers.doctor import examine
@@ -55,4 +55,5 @@ def test_the_database_the_lease_and_the_backup_master(tmp_path):
         with closing(Lease(url, "main2")):
             assert "the master on main2 stands by" in said(main, "ok")
         end_processes(main.home, gently=False)
-        assert "`daybreak up` on main or main2" in said(main)[-1]
+        # PostgreSQL takes a moment to see that the master's session has ended.
+        eventually(lambda: "`daybreak up` on main or main2" in said(main)[-1])

@@ -6,14 +6,14 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from sites import DAYBREAK, Station
+from sites import DAYBREAK, Station, at_noon
 
 README = (Path(__file__).parents[1] / "README.md").read_text()
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    with Station(tmp_path_factory.mktemp("first steps é")) as station:
+    with Station(tmp_path_factory.mktemp("first steps é"), env=at_noon()) as station:
         for line in re.findall(r"^daybreak ([^#\n]+)", README, re.M):
             station.last = station.cli(*line.split())
         yield station

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from sites import Station, new_day_in
+from sites import Station, at_noon, new_day_in
 
 from daybreak.broker.address import broker_address
 from daybreak.cli.main import COMMANDS
@@ -32,7 +32,6 @@ class Installed(Station):
         run(UV, "venv", "--quiet", "--python", sys.executable, venv := self.folder / "venv")
         options = "--quiet", "--python", venv, "--constraints", ROOT / "constraints.txt"
         run(UV, "pip", "install", *options, requirement)
-        self.env["PYTHONDONTWRITEBYTECODE"] = ""  # or each process compiles every library anew
         return self
 
     def command(self, *arguments):
@@ -55,9 +54,7 @@ def source(tmp_path_factory):
 def from_wheel(source, tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     run(UV, "build", "--quiet", "--wheel", "--python", sys.executable, "-o", folder, source)
-    # The quick start's day begins at midnight, so it runs where it is about noon.
-    zone = f"Etc/GMT{int(new_day_in(0)['new_day'][:2]) - 12:+}"
-    with Installed(folder, env={"TZ": zone}).install(next(folder.glob("*.whl"))) as site:
+    with Installed(folder, env=at_noon()).install(next(folder.glob("*.whl"))) as site:
         yield site
 
 

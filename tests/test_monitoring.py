@@ -11,10 +11,11 @@ import pika
 import pytest
 import urllib3
 from monitors import Webhook
+from ports import free_port
 from prometheus_client.parser import text_string_to_metric_families
 from sites import Station, eventually, new_day_in
 
-from daybreak.broker.access import LOOPBACK, free_port
+from daybreak.broker.access import LOOPBACK
 from daybreak.broker.address import master_address
 from daybreak.consumers.announcer import routing_key
 from daybreak.host.cursors import read_cursor
@@ -50,7 +51,7 @@ def site(tmp_path_factory, hook):
         }
         station.cli("secret", "set", "OPS", input=hook.url)
         station.cli("secret", "set", "DB", input=PASSWORD)
-        station.tls_port = free_port(LOOPBACK, set())
+        station.tls_port = free_port()
         station.home.settings.write_text(
             f'gateway_listen = "{LOOPBACK}"\ngateway_port = {station.tls_port}\n'
             '[checks]\nfeeds = "cat secrets/DB; exit 2"\nfine = "true"'

@@ -47,8 +47,9 @@ def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("new_day")
     with Station(folder, env=with_traps(folder)) as site:
         site.up()
-        files = {"site.yaml": site.write(definitions(site)).read_text()}
-        site.client.post("apply", Apply(files=files, run_missed=True), Applied)
+        for dry_run in (True, False):  # the first loads all that the second needs to be in time
+            files = {"site.yaml": site.write(definitions(site)).read_text()}
+            site.client.post("apply", Apply(files=files, run_missed=True, dry_run=dry_run), Applied)
         site.await_event("newday.resumed")
         yield site
 
@@ -66,6 +67,13 @@ def at_the_broker(site, box):
         return found.consumer_count, found.message_count
 
     return asyncio.run(ask())
+
+
+def end_the_day(site):
+    """Once its daily run has ended, which would otherwise be carried over. Returns that run."""
+    run = site.await_state("daily/job", "ok")
+    site.cli("newday", "--yes")
+    return run
 
 
 def test_the_clock_starts_new_day(site):
@@ -112,21 +120,19 @@ def test_unfinished_runs_carry_over_and_then_leave_with_an_alert(site):
     day = site.day
     fails, waits = site.json("order", "left")["runs"]
     site.await_state(fails, "failed")
-    site.cli("newday", "--yes")
+    end_the_day(site)
     assert set(site.runs()) == {fails, waits, f"daily/job@{days_after(day)}"}
-    site.cli("newday", "--yes")
+    end_the_day(site)
     eventually(lambda: set(site.runs()) == {f"daily/job@{days_after(day, 2)}"})
     site.await_event("run.skipped", run=waits, reason="expired")
     assert {fails, waits} <= {it["run"] for it in site.json("alerts")}
 
 
 def test_old_output_and_history_are_cleaned(site):
-    old = site.await_state("daily/job", "ok")
-    site.cli("newday", "--yes")
+    old = end_the_day(site)
     assert site.cli("log", old.id).stdout == "out\n"
     assert [it["id"] for it in site.json("runs", "daily", "--day", old.day)] == [old.id]
-    site.await_state("daily/job", "ok")
-    site.cli("newday", "--yes")
+    end_the_day(site)
     eventually(lambda: not site.runs(day=old.day))
     eventually(lambda: not (site.home.output / old.day).exists())
     assert (site.home.output / days_after(old.day)).exists()
