@@ -1,4 +1,4 @@
-"""Statements that every turn runs. Compiled once, they take plain rows, at a third of the cost."""
+"""Statements that every turn runs. Compiled once, they take plain rows."""
 
 from collections.abc import Iterable, Sequence
 from itertools import batched
