@@ -5,10 +5,13 @@ import os
 import time
 from functools import partial
 
+from loguru import logger
+
 from ..broker.post import Post
 from ..broker.sealing import SealError
 from ..host.home import Home
 from ..host.jobs import Jobs, boot_id
+from ..host.origin import is_copy, mark_original
 from ..host.output import purge_output, read_attempt
 from ..host.pulse import Pulse
 from ..host.settings import database_url
@@ -30,7 +33,7 @@ from ..schema.tree import MASTER
 from ..schema.views import ProcessView, SiteView
 from ..store.database import open_store
 from ..store.writing import Store
-from .agent_node import CATCH_UP_SECONDS, AgentNode
+from .agent_node import CATCH_UP_SECONDS, COPY, AgentNode
 from .crew import CrewList
 from .loop import Loop
 from .offering import Offering
@@ -75,6 +78,9 @@ class Agent(Loop[AgentNode]):
         self._shadowed_since: float | None = None
         self._processes: tuple[float, list[ProcessView]] = (0.0, [])
         self._purged_on = ""
+        node.is_copy, self._is_marked = is_copy(home), False
+        if node.is_copy:
+            logger.warning("{}", COPY)
         # This home's master may be standing by, so it cannot speak for the home.
         self._beside_shared_store = identity.master and database_url(home) is not None
         self.push(partial(node.catch_up, CATCH_UP_SECONDS if leads else _OWN_BROKER_SECONDS))
@@ -83,7 +89,7 @@ class Agent(Loop[AgentNode]):
                 self._offering.start(run, time.monotonic())
                 continue
             # After a reboot the claim on the attempt may be lost, so its absence proves nothing.
-            sure = run.custody.boot == boot and not run.status.stopping
+            sure = run.custody.boot == boot and not (run.status.stopping or node.is_copy)
             (self._jobs.start if sure else self._jobs.recover)(run.order, run.status.attempts)
             if run.status.stopping:
                 self._jobs.stop(run.order.id, run.status.attempts)
@@ -114,6 +120,9 @@ class Agent(Loop[AgentNode]):
     def _tick(self) -> None:
         super()._tick()
         self._watch_lock()
+        if not (self._is_marked or self.node.is_copy):
+            self._is_marked = True
+            mark_original(self.home)
         self._offering.tick(self.node.monotonic)
         plan = self.node.plan
         own = plan.setup and plan.setup.tree.workstations.get(plan.me)
@@ -170,7 +179,8 @@ class Agent(Loop[AgentNode]):
     def _state(self) -> str:
         state, session = super()._state(), self.post.session
         # Cut off, it is doing what it is for. One that has no plan yet is not.
-        alone = session.trouble is not None and self.node.leads and not self.node.engine.paused
+        is_ready = self.node.is_copy or not self.node.engine.paused
+        alone = session.trouble is not None and self.node.leads and is_ready
         if not self.node.plan.state.reconciled:
             return "starting"
         return "running" if alone else state

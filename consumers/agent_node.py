@@ -11,6 +11,10 @@ from .desk import Desk
 from .node import Node
 
 CATCH_UP_SECONDS = 3.0
+COPY = (
+    "this home was copied or moved, so nothing starts here until the master is heard; "
+    "if no other copy has run since, delete the file `origin` in it and start it again"
+)
 
 
 class AgentNode(Node[AgentEngine]):
@@ -21,6 +25,7 @@ class AgentNode(Node[AgentEngine]):
         super().__init__(site, store, engine, wall, leads=leads)
         self.desk = Desk(engine, store, self.hearing)
         self.shadowed = False  # another agent has this workstation's name
+        self.is_copy = False  # its store may be an old one, which only the master can tell
         self.has_room: Callable[[], bool] = lambda: True
         self._catching_up_until = 0.0
         engine.load(store.runs())
@@ -52,8 +57,8 @@ class AgentNode(Node[AgentEngine]):
 
     def _after_inputs(self) -> None:
         if self.links.link(MASTER).caught_up:
-            self._catching_up_until = 0.0
-        is_behind = self.monotonic < self._catching_up_until
+            self._catching_up_until, self.is_copy = 0.0, False
+        is_behind = self.is_copy or self.monotonic < self._catching_up_until
         self.links.disk_full = not self.has_room()
         self.engine.paused = self.shadowed or is_behind or self.links.disk_full
         self.engine.hears_master = self.hearing.is_up(MASTER)
@@ -62,5 +67,7 @@ class AgentNode(Node[AgentEngine]):
         self.view_changed = True
         if peer == MASTER:
             message = "the master is heard" if up else "the master does not answer; carrying on"
+            if self.is_copy and not up:
+                message = COPY
             name = "link.up" if up else "link.down"
             self.local_events.append(Event(self.plan.now, name, self.plan.me, {"message": message}))
