@@ -17,7 +17,7 @@ from sites import Station
 from daybreak.broker.address import broker_address
 
 PROGRAMS = Path(__file__).with_name("peer_programs")
-ENVIRONMENT = Path(__file__).parents[1] / "build" / "peers"
+BUILD = Path(__file__).parents[1] / "build"
 WIDE, LONG, SHORT = 10_000, 1000, 100
 ROUNDS = 3
 WORKERS = {
@@ -29,12 +29,12 @@ WORKERS = {
 type Measure = Callable[[str, int], float]
 
 
-def install_peers() -> Path:
-    python = ENVIRONMENT / "bin" / "python"
+def install_peers(name: str = "peers", requirements: str = "requirements.txt") -> Path:
+    python = BUILD / name / "bin" / "python"
     if not python.exists():
-        print(f"installing the peers into {ENVIRONMENT}", file=sys.stderr)
-        venv.create(ENVIRONMENT, with_pip=True)
-    wanted = PROGRAMS / "requirements.txt"
+        print(f"installing the peers into {BUILD / name}", file=sys.stderr)
+        venv.create(BUILD / name, with_pip=True)
+    wanted = PROGRAMS / requirements
     subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", wanted], check=True)
     return python
 
