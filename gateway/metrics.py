@@ -23,6 +23,7 @@ _REST_FACTOR = 20  # counting a huge plan may take one service a twentieth of it
 _LONGEST_REST_SECONDS = 60.0
 _UNCHANGED_SECONDS = 30.0
 _LOCAL = ("127.0.0.1", "::1", "localhost")
+_PROXY_HEADERS = {"forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-real-ip"}
 
 
 class CountCache:
@@ -64,6 +65,9 @@ class CountCache:
 
 def _is_local(http: Request) -> bool:
     """The host's name counts too: a proxy passes its own on, and so does a rebound browser."""
+    # nginx, told nothing but where to pass requests, shows itself only by speaking HTTP/1.0.
+    if http.scope["http_version"] == "1.0" or not _PROXY_HEADERS.isdisjoint(http.headers):
+        return False
     client = http.client.host if http.client else ""
     return http.url.scheme == "http" and client in _LOCAL and http.url.hostname in _LOCAL
 
