@@ -21,6 +21,7 @@ from ..schema.errors import RefusedError
 from ..schema.views import TLS_PORT
 from .app import application
 from .calling import Caller
+from .protocol import BoundedProtocol
 
 
 class _Server(uvicorn.Server):
@@ -74,8 +75,7 @@ async def main(home: Home, pulse: Pulse, name: str) -> None:
 async def _serve(app: Starlette, listener: socket.socket, **tls: Any) -> None:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     plain: dict[str, Any] = {"log_config": None, "access_log": False, "server_header": False}
-    # httptools is faster, but takes headers of any size from anyone.
-    config = uvicorn.Config(app, lifespan="off", http="h11", ws="none", **plain, **tls)
+    config = uvicorn.Config(app, lifespan="off", http=BoundedProtocol, ws="none", **plain, **tls)
     await _Server(config).serve([listener])
 
 
