@@ -8,13 +8,14 @@ from pathlib import Path
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import psutil
+from sites import at_noon
 
 DEMO = Path(__file__).parents[1] / "examples" / "demo" / "demo.py"
 
 
 def test_the_demo_runs_its_batch_and_leaves_nothing(tmp_path):
     # A real site's settings, which the demo must leave alone.
-    env = os.environ | {"TMPDIR": str(tmp_path), "DAYBREAK_URL": "not a gateway"}
+    env = os.environ | at_noon() | {"TMPDIR": str(tmp_path), "DAYBREAK_URL": "not a gateway"}
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([sys.executable, DEMO, "--stay"], text=True, env=env, **pipes) as demo:
         said = ""

@@ -12,6 +12,7 @@ from copy import deepcopy
 from urllib.parse import urlsplit
 
 import pytest
+from pairs import frozen
 from sites import Station, days_after, eventually, new_day_in
 
 from daybreak.host.attempts import Marker, attempt_path
@@ -109,6 +110,7 @@ def on_terminal(site, *arguments, answer="", when=None):
 
 
 def test_status_names_every_role_and_a_second_up_is_refused(site):
+    eventually(lambda: site.status.workstations[0].plan_day == days_after(site.day, 2))
     status = site.json("status")
     roles = "supervisor broker master selector tracker newday agent gateway service service"
     assert [(it["role"], it["workstation"], it["state"]) for it in status["processes"]] == [
@@ -330,10 +332,12 @@ def test_a_remote_command_needs_only_the_url_and_the_token(site, tmp_path):
 
 
 def test_a_run_cancelled_while_its_agent_is_away_never_starts(site):
-    os.kill(agent := site.pid("agent"), signal.SIGSTOP)
-    (run,) = site.json("order", "away")["runs"]
-    with subprocess.Popen(site.command("cancel", run)):
+    with frozen(site.pid("supervisor")):  # which would replace the agent too soon
+        os.kill(agent := site.pid("agent"), signal.SIGSTOP)
+        (run,) = site.json("order", "away")["runs"]
+        cancel = subprocess.Popen(site.command("cancel", run))
         site.await_event("runs.steered", run=run)
         os.kill(agent, signal.SIGKILL)
+    cancel.wait()
     eventually(lambda: state(site, run) != "waiting")
     assert (site.runs(run)[run].reason, site.marks()[run]) == ("cancelled", 0)

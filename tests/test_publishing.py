@@ -120,9 +120,10 @@ def as_the_master(site):
     connection.close()
 
 
-def await_a_waiting_command(site):
+def await_a_waiting_message(site, publisher=None):
+    """In that publisher's queue, or else in the one for commands."""
     with as_the_master(site) as (channel, names):
-        queue = names.queue(MASTER, "commands")
+        queue = names.inbox(publisher) if publisher else names.queue(MASTER, "commands")
         eventually(lambda: channel.queue_declare(queue, passive=True).method.message_count)
 
 
@@ -302,7 +303,7 @@ def test_the_broker_keeps_a_publisher_to_its_own(site, shop, depot, wire, caplog
         caplog.clear()
         with suppress(ChannelClosedByBroker):  # a publish raises nothing, so pika's log tells
             attempt(wire.connection.channel())
-        eventually(lambda: "ACCESS_REFUSED" in caplog.text, 5)
+        eventually(lambda: "ACCESS_REFUSED" in caplog.text)
 
 
 def test_keys_headers_and_reply_to_lead_to_no_other_queue(site, depot, wire):
@@ -339,9 +340,14 @@ def test_messages_wait_for_the_master_and_keep_their_order(site, shop, wire):
     wire.await_confirms()
     with ThreadPoolExecutor() as pool, client.Publisher(shop.url, timeout=0.5) as impatient:
         by_http = pool.submit(call, site, "POST /api/messages", CONDITION, shop.token)
-        with pytest.raises(client.UnansweredError, match="will be applied") as unanswered:
+        with pytest.raises(client.UnansweredError) as unanswered:
             impatient.order("idle")
-        await_a_waiting_command(site)
+        while not unanswered.value.accepted:  # a busy broker was too slow for it, too
+            messages = unanswered.value.messages
+            with pytest.raises(client.UnansweredError) as unanswered:
+                impatient.call(*messages)
+        assert unanswered.match("will be applied")
+        await_a_waiting_message(site)
         (site.folder / "die-before-ack").touch()  # so that many are delivered a second time
         bring_it_back()
         assert by_http.result().json["ok"]
@@ -353,11 +359,15 @@ def test_messages_wait_for_the_master_and_keep_their_order(site, shop, wire):
 @pytest.mark.parametrize("ids", [True, False])
 def test_a_crash_before_the_acknowledgement_orders_nothing_twice(site, wire, ids):
     start, before = instance(wire.ask(IDLE, message_id=f"before-{ids}")), rejected(site, "shop")
-    (site.folder / "die-before-ack").touch()
+    for trap in ("die-before-ack", "stay-down"):
+        (site.folder / trap).touch()
     message = IDLE | {"reason": f"crash {ids}"}
     wire.publish(message, message_id="crash" if ids else None, reply_to=wire.queue)
     eventually(lambda: not (site.folder / "die-before-ack").exists())
+    await_a_waiting_message(site, "shop")  # or the dead master would be handed the next one too
     wire.publish(message, reply_to=wire.queue)
+    wire.await_confirms()
+    (site.folder / "stay-down").unlink()
     again, second = wire.reply(), wire.reply()
     assert instance(second) == start + 2
     if ids:
@@ -405,7 +415,7 @@ def test_a_flood_starves_neither_another_publisher_nor_an_operator(site, depot, 
         other.publish(wide, reply_to=other.queue)
         other.await_confirms()
         pool.submit(site.client.post, "order", r.OrderStream(target="idle-wide"), Ordered)
-        await_a_waiting_command(site)
+        await_a_waiting_message(site)
         bring_it_back()
     site.await_event("stream.ordered", count=flood + 2, stream="idle-wide")
     users = [each["user"] for each in site.events("stream.ordered", stream="idle-wide")]
@@ -421,7 +431,7 @@ def test_removing_a_publisher_keeps_what_it_had_sent(site):
         wire.await_confirms()
         remove = r.SetPublisher(name="leaver", verb="remove")
         removed = pool.submit(site.client.post, "publishers", remove, Done)
-        await_a_waiting_command(site)
+        await_a_waiting_message(site)
         bring_it_back()
         removed.result()
     kept = rejected(site, "leaver")

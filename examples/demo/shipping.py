@@ -8,8 +8,8 @@ import yaml
 from board import PATIENCE_SECONDS
 from stage import DemoError, Stage
 
-# In tenths of a second, at the action's rate.
-FILMS = {"news.mxf": 25, "sport.mxf": 25, "weather.mxf": 25, "drama.mxf": 25, "advert.mxf": 5}
+# In tenths of a second, at the action's rate. The first outlasts a slow launch of the other movers.
+FILMS = {"news.mxf": 60, "sport.mxf": 25, "weather.mxf": 25, "drama.mxf": 25, "advert.mxf": 5}
 RATE = 2**20
 
 
