@@ -1,20 +1,25 @@
 """Looking at runs: `runs`, `why` and `log`."""
 
+import sys
 import time
 from collections.abc import Iterator
 from datetime import date, datetime
+from itertools import chain
 from typing import Annotated, Literal
 
 import typer
+from msgspec.json import encode
 
-from ..schema.requests import ListRuns, ReadOutput, Why
-from ..schema.views import Blocker, Explanation, Output, RunView
+from ..schema.errors import InvalidError
+from ..schema.requests import MOST_IN_A_PAGE, GetRunPage, ReadOutput, Why
+from ..schema.views import Blocker, Explanation, Output, RunPage, RunView
 from .client import Client
 from .completing import offer
 from .options import Pattern, day_option, given
-from .terminal import answer, answer_table, duration, moment, say, show_json, write
+from .terminal import answer, count, duration, moment, say, show_json, show_table, write
 
 FOLLOW_SECONDS = 0.2
+SHOWN = 1000
 
 Run = Annotated[
     str,
@@ -32,15 +37,52 @@ def runs(
         typer.Option(help="Only runs in this state."),
     ] = None,
     domain: Annotated[str | None, typer.Option(help="Only runs in this domain.")] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, help=f"At most so many. Default: {SHOWN:,}, or all with --json."),
+    ] = None,
+    every: Annotated[bool, typer.Option("--all", help="However many there are.")] = False,
 ) -> None:
-    """List the runs in the active plan, or those of one day.
+    """List the runs in the active plan, or those of one day, by day and stream.
 
     Example: `daybreak runs 'nightly/*' --state failed`
     """
-    request = ListRuns(pattern=pattern, day=day, state=state, domain=domain)
-    found = Client().get("runs", request, list[RunView])
-    columns = "run state workstation tries exit started took note"
-    answer_table(found, columns, map(_row, found), empty="no run matches")
+    if every and limit:
+        raise InvalidError("--all and --limit contradict each other; give one")
+    request = GetRunPage(pattern=pattern, day=day, state=state, domain=domain)
+    pages = _Pages(request, limit or (sys.maxsize if every or given.json else SHOWN))
+    found = iter(pages)
+    first = next(found)
+    if given.json:
+        write(encode(first)[:-1])
+        for page in filter(None, found):
+            write(b"," + encode(page)[1:-1])
+        write(b"]\n")
+    elif first:
+        rows = map(_row, chain(first, chain.from_iterable(found)))
+        show_table("run state workstation tries exit started took note", rows)
+    else:
+        say("no run matches")
+    if pages.left_out:
+        say(
+            f"and {count(pages.left_out, 'more run')}; list them with --all, "
+            "or narrow the list with a pattern or --state"
+        )
+
+
+class _Pages:
+    def __init__(self, request: GetRunPage, most: int) -> None:
+        self._request, self._most = request, most
+        self.left_out = 0
+
+    def __iter__(self) -> Iterator[list[RunView]]:
+        client, request, left = Client(), self._request, self._most
+        while left:
+            request.limit, request.count = min(left, MOST_IN_A_PAGE), left <= MOST_IN_A_PAGE
+            page = client.get("runs/page", request, RunPage)
+            self.left_out, request.after = page.more or 0, page.next
+            left = left - len(page.runs) if page.next else 0
+            yield page.runs
 
 
 def _row(run: RunView) -> tuple[object, ...]:

@@ -24,7 +24,7 @@ class _Shortcut:
                 return choices[choices.index(value)]
             if param.name == "home" and os.access(value, os.R_OK):
                 return Path(value)
-        usual = super(type(param), param).get_runtime_param()
+        usual = super(type(param), param).get_runtime_param()  # type: ignore[misc]
         return usual.coerce(value, param=param, ctx=ctx)
 
 

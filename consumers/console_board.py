@@ -4,15 +4,15 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sqlalchemy import and_, func
+from sqlalchemy import and_
 
 from ..plan import words
 from ..plan.times import check_day
 from ..plan.why import Explainer
 from ..schema.console import PAGE_ROWS, Board, Filter, GetBoard, Row
 from ..schema.runs import Run
-from ..store.browsing import IS_JOB, STATES, Browser, Term
-from ..store.reading import Reader, among
+from ..store.browsing import IS_JOB, STATES, Browser, Term, named
+from ..store.reading import Reader
 from ..store.tables import runs
 from .facts import StoredFacts
 from .run_views import run_view, workstations_in
@@ -36,7 +36,7 @@ class Selection:
         if request.day:
             check_day(request.day)
         day = request.day.isoformat() if request.day else None
-        wanted = and_(*_terms(facts, request))
+        wanted = and_(*_terms(browser, facts, request))
         late = browser.late_of_day(day, facts.today) & wanted
         every = browser.of_day(day, facts.today) & wanted
         counts, lates = browser.counts(every), browser.late_states(late)
@@ -79,12 +79,11 @@ def board(store: Reader, facts: StoredFacts, request: GetBoard) -> Board:
     return Board(day, selection.counts, selection.total, page, rows, streams)
 
 
-def _terms(facts: StoredFacts, request: Filter) -> Iterator[Term]:
+def _terms(browser: Browser, facts: StoredFacts, request: Filter) -> Iterator[Term]:
     yield facts.visible & IS_JOB
-    for word in request.search.lower().split():
-        yield func.lower(runs.c.id).contains(word, autoescape=True)
+    yield from map(browser.id_holds, request.search.split())
     if request.stream:
-        yield among([request.stream])
+        yield from named(runs.c.stream, request.stream)
     if request.domain:
         yield runs.c.workstation.in_(workstations_in(facts, request.domain))
     if request.workstation:

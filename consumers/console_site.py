@@ -1,12 +1,13 @@
 """The console's views of the site as it is now: its alerts, workstations, queues and resources."""
 
 from collections import Counter
+from heapq import nlargest
 
 from sqlalchemy import true
 
 from ..plan.arbiter import rank
 from ..schema import console as c
-from ..schema.requests import ListAlerts, ListConditions
+from ..schema.requests import ListAlerts
 from ..schema.runs import FOREVER, LIMIT, LOCK, LOCK_UNITS, NEED, REQUESTS
 from ..store import tables
 from ..store.browsing import Browser, unfinished
@@ -55,7 +56,7 @@ def queues(store: Reader, facts: StoredFacts, request: c.GetQueues) -> c.Queues:
     # A job's transfer is left out until all else that it waits for is there.
     waiting = wanted & unfinished("waiting", "held") & (runs.c.day <= facts.today)
     waiting &= runs.c.queue_priority.is_not(None)
-    lengths = browser.queue_lengths(waiting)
+    lengths = browser.queue_lengths(waiting) if facts.setup.actions else {}
     running = [
         transfer_view(facts, run)
         for run in facts.running()
@@ -104,7 +105,8 @@ def resources(facts: StoredFacts, request: c.GetResources, *, master: bool) -> c
         used = int(used >= LOCK_UNITS) if kind == "lock" else used
         others = len(holders) - len(seen)
         scarce.append(c.Scarce(kind, name, capacities.get(claim), used, seen, others))  # type: ignore[arg-type]
-    every = site_views.conditions(facts, ListConditions()) if master else []
-    conditions = sorted((it for it in every if search in it.name.lower()), key=lambda it: it.time)
-    newest = conditions[::-1][:_MOST_SHOWN]
-    return c.Resources(scarce[:_MOST_SHOWN], newest, len(conditions) - len(newest))
+    every = facts.conditions if master else {}
+    keys = [key for key in every if search in key.partition("@")[0].lower()]
+    newest = nlargest(_MOST_SHOWN, keys, key=lambda key: (every[key].time, key))
+    conditions = [site_views.condition_view(facts, key) for key in newest]
+    return c.Resources(scarce[:_MOST_SHOWN], conditions, len(keys) - len(newest))

@@ -74,10 +74,10 @@ class Walk:
             for key in _keys_met_by(run.order):
                 setters.setdefault(key, []).append(run.order.id)
         for run in self.found.values():
-            order = run.order
+            order, required = run.order, set(run.order.after)
             for each in order.predecessors:
                 label = "" if each.state == "ok" else each.state
-                yield Edge(each.target, order.id, label, each not in order.after)
+                yield Edge(each.target, order.id, label, each not in required)
             for key in (*order.wait_for, *order.wait_for_any):
                 for source in setters.get(key, ()):
                     yield Edge(source, order.id, key.partition("@")[0], key not in order.wait_for)

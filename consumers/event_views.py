@@ -1,6 +1,7 @@
 """The views of what has happened: events, the audit trail, and rejected messages."""
 
 import fnmatch
+import re
 from operator import ge, lt
 
 from sqlalchemy import ColumnElement, true
@@ -14,6 +15,7 @@ from ..schema.patterns import Pattern
 from ..schema.problems import suggest
 from ..schema.runs import RunId
 from ..schema.views import EventPage, RejectedView
+from ..store.browsing import Browser
 from ..store.reading import Reader
 from ..store.tables import events
 from .facts import StoredFacts
@@ -55,6 +57,9 @@ def list_events(store: Reader, facts: StoredFacts, request: r.ListEvents) -> Eve
     if request.workstation:
         where.append(events.c.workstation == request.workstation)
     pattern = Pattern.parse(request.run) if request.run else None
+    if pattern:
+        may_be_about = Browser(store).events_holding(_plain_piece(pattern))
+        where.append(may_be_about | (events.c.event == "stream.ordered"))
 
     def is_wanted(event: Event) -> bool:
         return (
@@ -75,13 +80,19 @@ def list_events(store: Reader, facts: StoredFacts, request: r.ListEvents) -> Eve
     return EventPage(found, stopped_at or highest)
 
 
+def _plain_piece(pattern: Pattern) -> str:
+    """The longest text that the id of every matching run holds."""
+    return max(re.split(r"[*?]", f"{pattern.stream}/{pattern.job}@{pattern.day or ''}"), key=len)
+
+
 def _is_about(event: Event, pattern: Pattern) -> bool:
     details = event.details
     if event.event == "stream.ordered":  # it names no job
         is_stream = fnmatch.fnmatchcase(str(details["stream"]), pattern.stream)
         return is_stream and pattern.day in (None, details["day"])
     ids = str(details.get("run") or details.get("ids") or "").split()
-    return any(pattern.matches(RunId.parse(run)) for run in ids)
+    piece = _plain_piece(pattern)
+    return any(pattern.matches(RunId.parse(run)) for run in ids if piece in run)
 
 
 def rejected(store: Reader, facts: StoredFacts, request: r.ListRejected) -> list[RejectedView]:

@@ -1,7 +1,7 @@
 """The names that a shell can complete."""
 
 from collections.abc import Iterable
-from itertools import islice
+from itertools import chain, islice
 
 from ..schema.definitions import Definitions
 from ..schema.requests import ListNames
@@ -25,4 +25,4 @@ def _all(facts: StoredFacts, definitions: Definitions, request: ListNames) -> It
         return matching
     # With one stream left, its jobs too: the shell then stops at the name, and adds no space.
     jobs = (f"{name}/{job}" for name in matching for job in definitions.streams[name].jobs)
-    return (*matching, *jobs)
+    return chain(matching, jobs)

@@ -1,8 +1,11 @@
 """The views of runs: lists, progress, explanations, and what a command would touch."""
 
+import re
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+
+from sqlalchemy import true
 
 from ..plan.ordering import Planner
 from ..plan.transitions import unfit
@@ -12,55 +15,56 @@ from ..schema.envelopes import ReadAttempt
 from ..schema.errors import InvalidError, RefusedError
 from ..schema.patterns import Pattern
 from ..schema.problems import suggest
-from ..schema.runs import FOREVER, Custody, Run, Status
-from ..schema.views import Explanation, Previewed, Progress, RunView
+from ..schema.runs import FOREVER, Run, RunId
+from ..schema.views import Explanation, Previewed, Progress, RunPage, RunView
 from ..store.browsing import Browser
+from ..store.listing import Listing, Mark
 from ..store.reading import Reader, matching
 from ..store.tables import runs
 from .facts import StoredFacts
+from .foreseen import Foreseen
 from .staging import check_reach
 
 _FEW_RUNS = 200
 _RUNNING_SHOWN = 5
+_MOST_ANALYSED = 50_000
+_MOST_FOLLOWED = 100  # patterns whose analysis is under way
+_ALL = 2**31
 
 
 class RunViews:
     def __init__(self, store: Reader, planner: Callable[[StoredFacts], Planner | None]) -> None:
         self._store, self._planner = store, planner
         self._next_analysis = 0.0
+        self._analysed: dict[Hashable, Mark] = {}
 
-    def listing(self, facts: StoredFacts, request: r.ListRuns) -> list[RunView]:
+    def page(self, facts: StoredFacts, request: r.GetRunPage) -> RunPage:
         pattern = Pattern.parse(request.pattern)
         if request.day:
             pattern = pattern._replace(day=request.day.isoformat())
-        found = self._find(facts, pattern, request.state)
-        if request.domain:
-            within = workstations_in(facts, request.domain)
-            found = [run for run in found if run.order.workstation in within]
-        return [run_view(facts, run) for run in found]
+        within = workstations_in(facts, request.domain) if request.domain else None
+        listing = self._listing(facts, pattern, request.state, within)
+        found, last = listing.page(_mark(request.after), request.limit)
+        more = (listing.count(last) if last else 0) if request.count else None
+        following = ",".join(map(str, last)) if last else None
+        return RunPage([run_view(facts, run) for run in found], following, more)
 
     def progress(self, facts: StoredFacts, request: r.GetProgress) -> Progress:
         pattern = Pattern.parse(request.pattern)
-        where = matching(pattern, facts.today) & facts.visible
-        counts: Counter[str] = Counter()
-        troubled = False
-        for state, reason, count in self._store.tally(where):
-            counts[state] += count
-            troubled |= state in ("held", "failed", "skipped") and reason != "branch"
-        if not (counts or self._find(facts, pattern)):
+        listing = Listing(self._store, pattern, facts.today, facts.visible)
+        counts = Browser(self._store).counts(where := listing.where)
+        if not (counts or self._listing(facts, pattern).page(Mark(), 1)[0]):
             raise RefusedError(f"no run matches {request.pattern}; see `daybreak runs`")
-        explainer, problem = Explainer(facts), None
-        if troubled:
-            bad = runs.c.state.in_(("held", "failed", "skipped"))
+        troubled, problem = [], None
+        if bad := [state for state in ("held", "failed", "skipped") if counts[state]]:
             taken = runs.c.reason.is_distinct_from("branch")
-            problem = explainer.problem(self._store.runs(where, bad, taken, limit=1))
+            troubled = self._store.runs(where, runs.c.state.in_(bad), taken, limit=1)
+        if troubled:
+            problem = Explainer(facts).problem(troubled)
         elif 0 < counts["waiting"] <= _FEW_RUNS or (
             counts["waiting"] and self._may_analyse(counts)
         ):
-            began = time.monotonic()
-            facts.know(waiting := self._store.runs(where, runs.c.state == "waiting"))
-            problem = explainer.problem(waiting)
-            self._next_analysis = began + 20 * (time.monotonic() - began)
+            problem = self._analyse(facts, pattern)
         running = []
         if counts["running"]:
             running = self._store.runs(where, runs.c.state == "running", limit=_RUNNING_SHOWN)
@@ -72,6 +76,19 @@ class RunViews:
     def _may_analyse(self, counts: Counter[str]) -> bool:
         """Reading many waiting runs takes time from the work that is waited for."""
         return not counts["running"] and time.monotonic() >= self._next_analysis
+
+    def _analyse(self, facts: StoredFacts, pattern: Pattern) -> str | None:
+        """Of very many waiting runs, each call takes the next part."""
+        began, key = time.monotonic(), (facts.access, pattern)
+        listing = Listing(self._store, pattern, facts.today, facts.visible, state="waiting")
+        start = self._analysed.pop(key, Mark())
+        waiting, last = listing.page(start, _MOST_ANALYSED)
+        facts.know(waiting)
+        problem = Explainer(facts).problem(waiting)
+        if resume := start if problem else last:
+            self._analysed = dict([*self._analysed.items(), (key, resume)][-_MOST_FOLLOWED:])
+        self._next_analysis = began + 20 * (time.monotonic() - began)
+        return problem
 
     def why(self, facts: StoredFacts, request: r.Why) -> Explanation:
         return Explainer(facts).explain(self.one(facts, request.run))
@@ -91,9 +108,8 @@ class RunViews:
         return run.order.workstation, read
 
     def preview(self, facts: StoredFacts, request: r.Preview) -> Previewed:
-        found = self._find(facts, Pattern.parse(request.pattern))
-        if request.failed:
-            found = [run for run in found if run.status.state == "failed"]
+        state = "failed" if request.failed else None
+        found = self._find(facts, Pattern.parse(request.pattern), state)
         fit, left_out = self.sift(facts, found, request.verb, request.downstream)
         return Previewed([run_view(facts, run) for run in fit], left_out)
 
@@ -144,29 +160,30 @@ class RunViews:
             found = sorted(coming, key=lambda run: run.order.day)
         if not found:
             raise RefusedError(f"there is no run {name}; see `daybreak runs`")
+        facts.know(found[:1])
         return found[0]
 
     def _find(self, facts: StoredFacts, pattern: Pattern, state: str | None = None) -> list[Run]:
-        where = [
-            matching(pattern, facts.today),
-            facts.visible,
-            *([runs.c.state == state] if state else []),
-        ]
-        day = pattern.day
-        if state and not pattern.is_job:  # so that the few in one state are sought, not sifted
-            where.append(Browser(self._store).of_day(day, facts.today))
-        if not day or day <= facts.today or day in self._store.memory("staged").staged:
-            return self._store.runs(*where)
-        planner = self._planner(facts)
-        if planner is None:
-            return self._store.runs(*where)
-        check_reach(day, facts.today)
-        foreseen = [Run(order, Status(), Custody()) for order in planner.scheduled(day)]
-        facts.know(foreseen)
-        found = (
-            run for run in foreseen if pattern.matches(run.order) and state in (None, "waiting")
-        )
-        return [run for run in found if facts.access.may("viewer", run.order.stream)]
+        if pattern.is_job and pattern.day and facts.access.may("viewer", pattern.stream):
+            run_id = RunId(pattern.stream, pattern.job, pattern.day, pattern.instance or 1)
+            if run := self._store.run(str(run_id)):
+                return [run] if state in (None, run.status.state) else []
+        return self._listing(facts, pattern, state).page(Mark(), _ALL)[0]
+
+    def _listing(
+        self,
+        facts: StoredFacts,
+        pattern: Pattern,
+        state: str | None = None,
+        workstations: set[str] | None = None,
+    ) -> Listing | Foreseen:
+        day = pattern.day or ""
+        is_stored = day <= facts.today or day in self._store.memory("staged").staged
+        if not is_stored and (planner := self._planner(facts)):
+            check_reach(day, facts.today)
+            return Foreseen(planner, facts, pattern, state, workstations)
+        there = true() if workstations is None else runs.c.workstation.in_(workstations)
+        return Listing(self._store, pattern, facts.today, facts.visible, there, state=state)
 
     def _downstream(self, facts: StoredFacts, first: list[Run]) -> list[Run]:
         since = min(run.order.day for run in first)
@@ -183,6 +200,14 @@ class RunViews:
                     found.append(run)
                     left.append(run)
         return found
+
+
+def _mark(text: str | None) -> Mark:
+    if not text:
+        return Mark()
+    if not (found := re.fullmatch(r"([\d-]+),([\w.-]+),(\d{1,18})", text, re.ASCII)):
+        raise InvalidError("`after` is not valid; give the `next` of the page before")
+    return Mark(found[1], found[2], int(found[3]))
 
 
 def workstations_in(facts: StoredFacts, domain: str) -> set[str]:

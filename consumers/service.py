@@ -87,8 +87,8 @@ class Service:
     def _view(self, facts: StoredFacts, request: AnyRequest) -> object:
         store = self._store
         match request:
-            case r.ListRuns():
-                return self._runs.listing(facts, request)
+            case r.GetRunPage():
+                return self._runs.page(facts, request)
             case r.GetProgress():
                 return self._runs.progress(facts, request)
             case r.Why():

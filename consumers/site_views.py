@@ -35,12 +35,16 @@ def versions(store: Reader, facts: StoredFacts) -> list[VersionView]:
 def conditions(facts: StoredFacts, request: r.ListConditions) -> list[ConditionView]:
     wanted = request.day if request.day in (None, "none", "any") else parse_day(request.day or "")
     views = []
-    for key, posted in sorted(facts.conditions.items()):
+    for key in sorted(facts.conditions):
         name, _, day = key.partition("@")
         if fnmatchcase(name, request.name) and wanted in (None, "any", day):
-            when = facts.time(posted.time)
-            views.append(ConditionView(name, None if day == "none" else day, when, posted.by))
+            views.append(condition_view(facts, key))
     return views
+
+
+def condition_view(facts: StoredFacts, key: str) -> ConditionView:
+    (name, _, day), posted = key.partition("@"), facts.conditions[key]
+    return ConditionView(name, None if day == "none" else day, facts.time(posted.time), posted.by)
 
 
 def alerts(store: Reader, facts: StoredFacts, request: r.ListAlerts) -> list[AlertView]:

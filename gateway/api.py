@@ -19,6 +19,7 @@ from ..schema.outside import LARGEST_MESSAGE
 from ..schema.packing import expand
 from .auth import Authenticator, Principal
 from .calling import Caller
+from .paging import all_runs
 from .routes import CHANGES, VIEWS
 from .sending import Sender
 
@@ -57,6 +58,8 @@ class Api:
             who = await self._auth.identify(http)
             is_apply = kind is r.Apply and who.access.patterns("admin")
             request = await _read(http, kind, _LARGEST_APPLY if is_apply else _LARGEST_CHANGE)
+            if kind is r.ListRuns:
+                return await all_runs(self._caller, who, request)
             if isinstance(request, r.SetUser):
                 who.access.require("admin")
                 # Hashed here, so that no password ever lies in a queue.

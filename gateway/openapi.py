@@ -58,7 +58,8 @@ def openapi() -> dict[str, Any]:
             {"name": name, "in": "query", "required": name in own["required"], "schema": schema}
             for name, schema in own["properties"].items()
         ]
-        paths[f"/api/{path}"]["get"] = operation(f"get_{path}", answer, parameters=parameters)
+        name = f"get_{path}".replace("/", "_")
+        paths[f"/api/{path}"]["get"] = operation(name, answer, parameters=parameters)
     for path, (body, answer) in changes.items():
         post = operation(f"post_{path}", answer, parameters=[_KEY], requestBody=content(body))
         paths[f"/api/{path}"]["post"] = post

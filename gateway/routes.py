@@ -11,6 +11,7 @@ type Table = dict[str, tuple[type[r.Request], Any]]
 
 VIEWS: Table = {
     "runs": (r.ListRuns, list[v.RunView]),
+    "runs/page": (r.GetRunPage, v.RunPage),
     "progress": (r.GetProgress, v.Progress),
     "why": (r.Why, v.Explanation),
     "output": (r.ReadOutput, v.Output),

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from .requests import Count, Request, Verb
+from .requests import Count, GetRunPage, Request, Verb
 from .runs import Reason, State
 from .views import ConditionView, Explanation, RunView, TransferView
 
@@ -95,6 +95,7 @@ type ConsoleRequest = (
     | GetEffect
     | GetHeadline
     | GetRun
+    | GetRunPage
     | GetGraph
     | GetTimeline
     | GetQueues

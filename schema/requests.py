@@ -25,6 +25,15 @@ class ListRuns(Request, kw_only=True):
     domain: str | None = None
 
 
+MOST_IN_A_PAGE = 10_000
+
+
+class GetRunPage(ListRuns, kw_only=True):
+    after: Annotated[str, Meta(max_length=300)] | None = None  # the page before's `next`
+    limit: Annotated[int, Meta(ge=1, le=MOST_IN_A_PAGE)] = 1000
+    count: bool = False  # whether to fill in `more`
+
+
 class GetProgress(Request, kw_only=True):
     pattern: str
 

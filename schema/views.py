@@ -33,6 +33,12 @@ class RunView(Struct):
     note: str | None
 
 
+class RunPage(Struct):
+    runs: list[RunView]
+    next: str | None  # null on the last page
+    more: int | None = None  # how many follow
+
+
 class TransferView(Struct):
     id: str
     action: str

@@ -1,15 +1,32 @@
 """Reading a store a page at a time, at a cost that does not grow with its history."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, get_args
+from itertools import batched
+from typing import Any, NamedTuple, get_args
 
-from sqlalchemy import ColumnElement, and_, bindparam, func, select, true
+from sqlalchemy import (
+    CTE,
+    ColumnElement,
+    LargeBinary,
+    Select,
+    and_,
+    bindparam,
+    false,
+    func,
+    literal,
+    select,
+    true,
+    union_all,
+)
 
 from ..schema.events import Event
+from ..schema.patterns import is_glob
 from ..schema.runs import FOREVER, REQUESTS, Run, State
+from .dialects import glob
 from .reading import EVENT, RUNS, Reader, to_events
-from .tables import events, runs
+from .tables import events, memory, runs
 
 type Term = ColumnElement[bool]
 
@@ -19,6 +36,75 @@ IS_LATE = runs.c.late.is_not(None)
 
 _IN_ID_RANGE = RUNS.where(runs.c.id >= bindparam("first"), runs.c.id < bindparam("end"))
 _OF_JOB = _IN_ID_RANGE.order_by(runs.c.id.desc()).limit(bindparam("limit"))
+_NUMBERED = RUNS.add_columns(runs.c.number).where(
+    runs.c.number.in_(bindparam("numbers", expanding=True))
+)
+_CONDITION = (
+    select(memory.c.key)
+    .where(
+        memory.c.ledger == "conditions", memory.c.key.between(bindparam("first"), bindparam("last"))
+    )
+    .limit(1)
+)
+
+
+class Shelf(NamedTuple):
+    """Runs that lie side by side in `runs_by_last_day`, by stream. A plan has a handful."""
+
+    day: str
+    last_day: str
+    state: str
+
+
+def distinct(column: Any, where: Term, start: Any = "") -> CTE:
+    """Hops from one value of an index to the next, and never visits the rows between."""
+
+    def least(beyond: Term) -> Any:
+        query = select(column).where(beyond, where).order_by(column).limit(1)
+        return query.correlate_except(runs).scalar_subquery()
+
+    walk = select(least(column >= start).label("value")).cte(recursive=True)
+    return walk.union_all(select(least(column > walk.c.value)).where(walk.c.value.is_not(None)))
+
+
+def _shelves() -> Select[Any]:
+    days = distinct(runs.c.day, runs.c.day <= bindparam("through"), bindparam("since"))
+    last_days = distinct(runs.c.last_day, true(), bindparam("kept"))
+    states = union_all(*(select(literal(state).label("value")) for state in STATES)).subquery()
+    shelf = (days.c.value, last_days.c.value, states.c.value)
+    is_on_it = (runs.c[name] == value for name, value in zip(Shelf._fields, shelf, strict=True))
+    # Not EXISTS, which PostgreSQL may turn into a join with the whole table.
+    first = select(runs.c.stream).where(*is_on_it).order_by(runs.c.stream).limit(1)
+    every = days.join(last_days, true()).join(states, true())
+    return select(*shelf).select_from(every).where(first.scalar_subquery().is_not(None))
+
+
+_SHELVES = _shelves()
+
+
+def on_shelves(shelves: list[Shelf]) -> Term:
+    # With one day alone, SQLite would sort by `runs_by_day` and read the whole day.
+    days = ["", *sorted({it.day for it in shelves})]
+    return and_(
+        runs.c.last_day.in_(sorted({it.last_day for it in shelves})),
+        runs.c.state.in_(sorted({it.state for it in shelves})),
+        runs.c.day.in_(days),
+    )
+
+
+def beginning(pattern: str) -> str:
+    return re.split(r"[*?]", pattern)[0]
+
+
+def named(column: Any, pattern: str, above: str = "") -> list[Term]:
+    """For a name, or a pattern of names. What it begins with can be sought in an index."""
+    if not is_glob(pattern):
+        return [column == pattern if pattern > above else false()]
+    start = beginning(pattern)
+    # One lower bound, since of two SQLite may seek by the wrong one.
+    terms = [column > above] if above >= start and above else [column >= start] if start else []
+    terms += [column < f"{start}~"] if start else []
+    return terms if pattern == f"{start}*" else [*terms, glob(column, pattern)]
 
 
 class Browser:
@@ -27,14 +113,30 @@ class Browser:
 
     def of_day(self, day: str | None, today: str) -> Term:
         """A day's runs, or those in the plan, in terms that `runs_by_last_day` can seek."""
-        last_days = self._distinct(runs.c.last_day, runs.c.last_day >= ("" if day else today))
-        when = runs.c.day.between(day, day) if day else runs.c.day <= today
-        return and_(runs.c.last_day.in_(last_days), runs.c.state.in_(STATES), when)
+        return on_shelves(self.shelves(day, today))
+
+    def shelves(self, day: str | None, today: str, state: str | None = None) -> list[Shelf]:
+        """Those that hold a day's runs or the plan's, the oldest day first."""
+        bounds = {"since": day or "", "through": day or today, "kept": "" if day else today}
+        found = (Shelf._make(row) for row in self._connection.execute(_SHELVES, bounds))
+        return sorted(shelf for shelf in found if state in (None, shelf.state))
 
     def late_of_day(self, day: str | None, today: str) -> Term:
         """Likewise, for the few runs in `runs_late`."""
         own, last = runs.c.day.concat(""), runs.c.last_day.concat("")
         return and_(IS_LATE, own == day if day else and_(last >= today, own <= today))
+
+    def id_holds(self, word: str) -> Term:
+        """In any case. SQLite's LIKE minds none, and `lower` would double its time."""
+        pattern = "%" + re.sub(r"[%_!]", r"!\g<0>", word) + "%"
+        is_sqlite = self._connection.dialect.name == "sqlite"
+        return (runs.c.id.like if is_sqlite else runs.c.id.ilike)(pattern, escape="!")
+
+    def events_holding(self, text: str) -> Term:
+        """Those with it anywhere in their details, which spares decoding the others."""
+        is_sqlite = self._connection.dialect.name == "sqlite"
+        position = func.instr if is_sqlite else func.pg_catalog.position
+        return position(events.c.details, literal(text.encode(), LargeBinary)) > 0
 
     def counts(self, *where: Term) -> Counter[str]:
         """By state."""
@@ -70,7 +172,19 @@ class Browser:
         return {action: count for action, count in self._connection.execute(query)}  # noqa: C416
 
     def streams(self, day: str, visible: Term, limit: int) -> list[str]:
-        return self._distinct(runs.c.stream, and_(runs.c.day == day, visible, IS_JOB), limit)
+        name = distinct(runs.c.stream, and_(runs.c.day == day, visible, IS_JOB)).c.value
+        return list(self._connection.scalars(select(name).where(name.is_not(None)).limit(limit)))
+
+    def numbered(self, numbers: Iterable[int]) -> list[Run]:
+        found = []
+        for chunk in batched(numbers, 1000, strict=False):
+            rows = {it[2]: it[:2] for it in self._connection.execute(_NUMBERED, {"numbers": chunk})}
+            found += self._store.decode(rows[number] for number in chunk)
+        return found
+
+    def has_condition(self, first: str, last: str) -> bool:
+        """Whether one is set with a key in this range."""
+        return self._connection.scalar(_CONDITION, {"first": first, "last": last}) is not None
 
     def of_job(self, name: str, first_day: str, last_day: str, limit: int) -> list[Run]:
         """The newest runs of `stream/job` on these days, the oldest first."""
@@ -86,21 +200,7 @@ class Browser:
     def _sorted(self, where: Iterable[Term], order: Any, offset: int, limit: int) -> list[Run]:
         # The numbers first, so that the runs that are passed over are never read.
         query = select(runs.c.number).where(*where).order_by(*order).offset(offset).limit(limit)
-        numbers = self._connection.scalars(query).all()
-        chosen = RUNS.add_columns(runs.c.number).where(runs.c.number.in_(numbers))
-        rows = {row[2]: row[:2] for row in self._connection.execute(chosen)}
-        return self._store.decode(rows[number] for number in numbers)
-
-    def _distinct(self, column: Any, where: Term, limit: int | None = None) -> list[str]:
-        """Hops from one value of an index to the next, and never visits the rows between."""
-
-        def least(beyond: Term) -> Any:
-            return select(column).where(beyond, where).order_by(column).limit(1).scalar_subquery()
-
-        walk = select(least(true()).label("value")).cte(recursive=True)
-        walk = walk.union_all(select(least(column > walk.c.value)).where(walk.c.value.is_not(None)))
-        query = select(walk.c.value).where(walk.c.value.is_not(None)).limit(limit)
-        return list(self._connection.scalars(query))
+        return self.numbered(self._connection.scalars(query).all())
 
 
 def unfinished(*states: State) -> Term:
