@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from pathlib import Path
 
@@ -14,7 +15,6 @@ from sites import Station, eventually, new_day_in
 
 from daybreak.host.roster import end_processes
 from daybreak.host.secrets import read_secret, set_secret
-from daybreak.schema.errors import UnreachableError
 from daybreak.schema.requests import OrderStream
 from daybreak.schema.views import Ordered
 from daybreak.store.backups import keep_backup
@@ -70,19 +70,19 @@ def go_back_in_time(network, name, harm=lambda: None):
     before = order(network, f"before-{name}")
     main.cli("backup", backup)
     finish(network, before, f"before-{name}")
-    after, restores = order(network, f"after-{name}"), len(main.events("store.restored"))
-    eventually(lambda: main.events("run.started", run=after.runs[0]))
-    orders = len(main.events("stream.ordered"))
+    after = order(network, f"after-{name}")
+    main.await_event("run.started", run=after.runs[0])
+    restores = len(main.events("store.restored"))
     harm()
     replaced = main.json("restore", backup, "--yes", "--reason", name)["replaced"]
     assert Path(replaced).exists()
-    with frozen(*map(network["lon1"].pid, ("supervisor", "agent"))):
+    with ThreadPoolExecutor() as pool, frozen(*map(network["lon1"].pid, ("supervisor", "agent"))):
         main.up()
         # Taken now, it would get the id of the instance that only the agents know of.
         request = OrderStream(target="chain", vars={"GATE": f"after-{name}"})
-        with pytest.raises(UnreachableError, match="may still take effect"):
-            main.client.post("order", request, Ordered, within=0.5)
-    later = main.await_event("stream.ordered", orders + 1)["message"].removeprefix("ordered ")
+        ordering = pool.submit(main.client.post, "order", request, Ordered)
+        assert not wait([ordering], 0.5).done
+    later = ordering.result().pattern
     main.await_state(after.runs[2], "held")  # no agent had this one
     main.cli("release", after.runs[2])
     main.open_gate(f"after-{name}")
@@ -141,11 +141,13 @@ def test_a_site_moves_to_postgresql_is_restored_there_and_moves_back(network, po
     assert "is using that database" in refusal.stderr
     assert not drill.home.key.exists()
 
+    main.await_log()
     chain, reconciled = order(network, "back"), len(main.events("link.reconciled"))
     main.cli("move-store", "sqlite", "--yes")
     assert main.home.settings.read_text() == "# ours\nlog_files = 5\n"
     main.up()
     finish(network, chain, "back")
+    main.await_log()
     assert len(main.events("link.reconciled")) == reconciled
 
 
@@ -178,6 +180,7 @@ def test_an_agent_goes_back_to_the_store_of_before_an_upgrade(network):
     )
     finish(network, chain, "agent")
     assert "another workstation's" in main.cli("restore", foreign, "--yes", code=1).stderr
+    main.await_log()
     reconciled = len(main.events("link.reconciled", peer="main"))
     main.cli("restore", own, "--yes")
     main.up()

@@ -15,6 +15,9 @@ from daybreak.consumers import lifecycle
 from daybreak.consumers.newday import STEPS
 from daybreak.host.roster import end_processes, role_command
 from daybreak.host.status import read_site_view
+from daybreak.schema.errors import UnreachableError
+from daybreak.schema.requests import SetCondition
+from daybreak.schema.views import Done
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +45,7 @@ def test_the_backup_takes_over_from_a_dead_master(pair):
 
 def test_a_frozen_master_that_wakes_can_neither_write_nor_command(pair):
     active, standby = pair.roles()
+    standby.await_log()
     pid, taken = active.pid("master"), len(standby.events("master.took_over"))
     with pair.chain("frozen") as chain, frozen(active.pid("supervisor"), pid):
         # It is handed this request for the resource, and finds it when it wakes.
@@ -99,7 +103,7 @@ def test_the_site_outlives_a_crash_of_postgresql(pair):
 def test_switchover_returns_once_the_other_master_is_active(pair):
     if pair.roles()[0] is pair.main:
         eventually(lambda: pair.main.cli("switchover", code=None).returncode == 0)
-    assert pair.roles() == (pair["main2"], pair.main)
+    eventually(lambda: pair.roles() == (pair["main2"], pair.main))  # a pulse is a second behind
     alone = pair.definitions | {"domains": {"hq": {"manager": "main"}}}
     assert "daybreak switchover" in pair.main.apply(alone, code=1).stderr
     with pair.chain("switchover"):
@@ -114,6 +118,8 @@ def test_a_remote_command_passes_over_a_gateway_that_is_silent(pair):
     remote = Network(pair.folder, {"DAYBREAK_URL": urls, "DAYBREAK_TOKEN": token})["remote"]
     with frozen(pair.main.pid("supervisor"), pair.main.pid("gateway")):
         assert remote.json("runs", "daily/*")
+        with pytest.raises(UnreachableError, match="may still take effect"):
+            pair.main.client.post("conditions", SetCondition(name="late"), Done, within=0.2)
 
 
 def test_both_logs_hold_the_same_events_once_and_in_order(pair):
