@@ -1,8 +1,6 @@
 """Commands on this home's store as a whole: `backup`, `restore` and `move-store`."""
 
-import getpass
 import os
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
@@ -12,8 +10,7 @@ import typer
 from ..host import notices
 from ..host.home import Home
 from ..schema.errors import InvalidError, RefusedError
-from ..schema.events import Detail
-from .options import current_home, given
+from .options import by_whom, current_home
 from .terminal import answer, ask, say
 
 _START = "jobs have gone on meanwhile; start this workstation with `daybreak up`"
@@ -42,7 +39,7 @@ def backup(
     if file.exists():
         ask(f"Replace {file}?")
     back_up(home, file.resolve())
-    notices.post(home, "store.backed_up", message=f"backed up to {file.absolute()}", **_by())
+    notices.post(home, "store.backed_up", message=f"backed up to {file.absolute()}", **by_whom())
     answer({"file": str(file), "bytes": file.stat().st_size}, [str(file)])
     say("keep this file private: it holds the keys and the secrets")
 
@@ -67,7 +64,7 @@ def restore(
     if keep_store:
         restoring.restore_home(current_home(), file)
     else:
-        kept = restoring.restore(current_home(), file, ask, _by())
+        kept = restoring.restore(current_home(), file, ask, by_whom())
     answer({"replaced": kept and str(kept)}, [])
     say("restored" + (f"; the store that it replaced is in {kept}" if kept else ""))
     say(_START)
@@ -89,7 +86,7 @@ def move_store(
         raise InvalidError("give `sqlite`, or a URL like postgresql://user@host:5432/daybreak")
     home, engine = _existing_home(), "PostgreSQL" if url else "SQLite"
     kept = restoring.move_store(home, url, ask)
-    notices.post(home, "store.moved", message=f"the store was moved to {engine}", **_by())
+    notices.post(home, "store.moved", message=f"the store was moved to {engine}", **by_whom())
     answer({"backup": str(kept)}, [])
     say(f"the store is now in {engine}, as {home.settings} says; a backup is in {kept}")
     if os.environ.get("DAYBREAK_DATABASE_URL", url) != url:
@@ -101,10 +98,3 @@ def _existing_home() -> Home:
     if not (home := current_home()).identity_file.exists():
         raise RefusedError(f"{home.path} is no workstation's home; name one with --home")
     return home
-
-
-def _by() -> dict[str, Detail]:
-    by: dict[str, Detail] = {"user": str(os.getuid())}
-    with suppress(OSError):  # a container may run under a uid with no name
-        by["user"] = getpass.getuser()
-    return by | {"reason": given.reason} if given.reason else by

@@ -1,15 +1,19 @@
 """The options that many commands share. They may stand before or after the command's name."""
 
 import os
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ..host.home import Home
 from ..host.settings import find_home
 from .completing import offer
+
+if TYPE_CHECKING:
+    from ..schema.events import Detail
 
 
 class Given:
@@ -50,6 +54,16 @@ def shared_options(
     yes: Annotated[bool, _shared("yes", "-y", help="Do not ask.")] = False,
 ) -> None:
     """Never called: Typer makes the options from its signature, and each command borrows them."""
+
+
+def by_whom() -> dict[str, Detail]:
+    """For the audit trail, of a command that passes through no gateway."""
+    import getpass
+
+    by: dict[str, Detail] = {"user": str(os.getuid())}
+    with suppress(OSError):  # a container may run under a uid with no name
+        by["user"] = getpass.getuser()
+    return by | {"reason": given.reason} if given.reason else by
 
 
 def day_option(*flags: str, help: str) -> Any:

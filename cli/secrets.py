@@ -3,14 +3,14 @@
 import getpass
 import os
 import sys
-from contextlib import suppress
+from codecs import BOM_UTF8
 from typing import Annotated
 
 import typer
 
 from ..host import notices, secrets
 from ..host.home import Home
-from .options import current_home, given
+from .options import by_whom, current_home
 from .terminal import answer
 
 secret = typer.Typer(
@@ -22,15 +22,15 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The variable that job
 
 @secret.command("set")
 def set_(name: Name) -> None:
-    """Set a secret from stdin, less its last line end, or from a hidden prompt.
+    """Set a secret from stdin, less a BOM and its last line end, or from a hidden prompt.
 
     Example: `daybreak secret set DB_PASSWORD < password.txt`
     """
     if sys.stdin.isatty():
         value = os.fsencode(getpass.getpass("Value: "))
     else:
-        value = sys.stdin.buffer.read(secrets.MAX_SECRET_BYTES + len(b"\r\n") + 1)
-        value = value.removesuffix(b"\n").removesuffix(b"\r")
+        value = sys.stdin.buffer.read(secrets.MAX_SECRET_BYTES + len(BOM_UTF8 + b"\r\n") + 1)
+        value = value.removeprefix(BOM_UTF8).removesuffix(b"\n").removesuffix(b"\r")
     home = current_home()
     secrets.set_secret(home, name, value)
     _report(home, name, "set")
@@ -60,10 +60,5 @@ def list_() -> None:
 def _report(home: Home, name: str, action: str) -> None:
     message = f"secret {name} {action}"
     if home.identity_file.exists():  # before the first `up` there is no log to tell
-        user = str(os.getuid())
-        with suppress(OSError):  # a container may run under a uid with no name
-            user = getpass.getuser()
-        notices.post(
-            home, "secret.changed", secret=name, message=message, user=user, reason=given.reason
-        )
+        notices.post(home, "secret.changed", secret=name, message=message, **by_whom())
     answer({"secret": name, "action": action}, [message])

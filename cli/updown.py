@@ -22,13 +22,13 @@ from .applying import has_confirmed, tell_outcome
 from .client import Client, is_up
 from .eventlog import Follower
 from .options import RunMissed, Today, current_home, given
-from .terminal import count, say, show_json
+from .terminal import count, say, show_json, some
 
 READY_SECONDS = 120.0
 KILL_SECONDS = 10.0
 FOLLOW_SECONDS = 0.25
 LEFTOVER_SECONDS = 6.0  # longer than `down` gives what outlives the supervisor
-MAX_TICKET_CHARACTERS = 2**20
+MAX_TICKET_BYTES = 2**20
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -54,8 +54,8 @@ def up(
         raise InvalidError("a joined workstation gets its definitions from the master; omit DEFS")
     if (run_missed or today) and not defs:
         raise InvalidError("--today and --run-missed say how to apply DEFS; give DEFS too")
-    files = _prepare(home, defs, join)
-    request = Apply(files=files, today=today or run_missed, run_missed=run_missed, yes=True)
+    request = _prepare(home, defs, join)
+    request.today, request.run_missed = today or run_missed, run_missed
     follower, was_up = Follower(home.event_log), is_up(home)
     _interrupt_on_stop_signals()
     supervisor = None
@@ -90,29 +90,30 @@ def _stop_undisturbed(home: Home) -> None:
     lifecycle.stop(home)
 
 
-def _prepare(home: Home, defs: Path | None, ticket: Path | None) -> dict[str, str] | None:
-    """Make the home ready to start, and return the files to apply."""
+def _prepare(home: Home, defs: Path | None, ticket: Path | None) -> Apply:
+    """Make the home ready to start, and return what to apply."""
     if ticket:
         text = _read_ticket(ticket)
         from ..consumers.joining import join
 
         join(home, text)
-        return None
+        return Apply()
     if defs is None:
         lifecycle.prepare(home, MAIN)
-        return None
+        return Apply()
     from ..schema.reading import collect, read_definitions
 
     files = collect(defs)
     definitions = read_definitions(files)
     lifecycle.prepare(home, Tree(definitions.domains, definitions.workstations).main)
-    return files
+    # `up` cannot ask, and a file that was cut short must not empty the coming days.
+    return Apply(files=files, yes=bool(definitions.streams or definitions.actions))
 
 
-def _read_ticket(path: Path) -> str:
+def _read_ticket(path: Path) -> bytes:
     try:
-        with path.open(encoding="utf-8", errors="replace") as file:
-            return file.read(MAX_TICKET_CHARACTERS)
+        with path.open("rb") as file:
+            return file.read(MAX_TICKET_BYTES)
     except OSError as error:
         raise InvalidError(
             f"cannot read {path}: {error.strerror}; give the ticket that `daybreak enroll` printed"
@@ -125,7 +126,16 @@ def _bring_up(home: Home, request: Apply) -> None:
     version = None
     if request.files:
         applied = Client(home).post("apply", request, Applied)
-        tell_outcome(applied)
+        removed = ", ".join(some([it.what for it in applied.differences if it.kind == "removed"]))
+        if applied.applied:
+            if removed:
+                say(f"removed {removed}; `daybreak versions` lists what you can go back to")
+            tell_outcome(applied)
+        else:
+            say(
+                f"DEFS holds no stream and no action, so version {applied.version} stays; "
+                f"`daybreak apply DEFS` would remove {removed}"
+            )
         version = applied.version
     if identity.master:
         _await_link(home, identity.workstation, version)

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import json
 import time
 from contextlib import suppress
 
@@ -27,11 +28,11 @@ _DENIED_SECONDS = 5.0  # the master may still be creating the user
 _KNOCK_SECONDS = 0.1
 
 
-def join(home: Home, text: str) -> None:
+def join(home: Home, text: str | bytes) -> None:
     """Harmless to repeat, also after an interruption."""
     try:
-        ticket = msgspec.json.decode(text.removeprefix("\ufeff"), type=Ticket)
-    except msgspec.DecodeError as error:
+        ticket = msgspec.convert(json.loads(text), Ticket)  # PowerShell's `>` writes UTF-16
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise InvalidError(
             f"this is not a ticket ({error}); give the whole output of `daybreak enroll NAME`"
         ) from None
