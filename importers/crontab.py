@@ -85,6 +85,8 @@ class _Reader:
 
     def _entry(self, line: str, place: str) -> None:
         if not (entry := _ENTRY.fullmatch(line)):
+            if "\xa0" in line:
+                raise ValueError("cron takes a no-break space for text; type a plain space instead")
             raise ValueError("expected five time fields and a command, or NAME=value")
         user, rest = self._user(entry[2])
         command, given = _split_input(re.sub(r"^(?:-[nq][ \t]+)+", "", rest))

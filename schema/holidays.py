@@ -12,11 +12,13 @@ from .problems import suggest
 if TYPE_CHECKING:
     from holidays import HolidayBase
 
+OWN_DATES = "write a code such as NYSE, US or GB-ENG, and list your own dates under `closed`"
+
 
 def holidays_problem(code: str) -> str | None:
     place, dash, part = code.partition("-")
     if place not in _places():
-        fix = suggest(place, _places(), "write a code such as NYSE, US or GB-ENG")
+        fix = suggest(place, _places(), OWN_DATES)
         return f"{place!r} is not the code of a market or a country; {fix}"
     whole = _load(place)
     if dash and part not in whole.subdivisions and part not in whole.subdivisions_aliases:

@@ -30,7 +30,7 @@ from .definitions import (
     TimeOfDay,
     Weekday,
 )
-from .holidays import holidays_problem
+from .holidays import OWN_DATES, holidays_problem
 from .marks import Between, Form, NameIn, NotEmpty
 from .nodes import Node
 from .problems import quote, suggest
@@ -225,7 +225,7 @@ FORMS: dict[str, Shape] = {
     "pattern": Scalar(scalars.parse_pattern, TEXT),
     "rrule": Scalar(parse_rrule, {"type": "string"}),
     "cron": _checked(cron_problem),
-    "holidays": _checked(holidays_problem),
+    "holidays": replace(_checked(holidays_problem), not_one=OWN_DATES),
 }
 TYPES: dict[type, Shape] = {
     str: Scalar(scalars.parse_text, TEXT),

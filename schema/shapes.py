@@ -37,11 +37,12 @@ class Scalar(Shape):
     # Checks a parsed value against the rest of the definitions, and may complete it.
     resolve: Callable[[Any, Node, Scope], Any] | None = None
     bounds: Between | None = None
+    not_one: str = "if it is text, add quotes"  # the fix for a list or a mapping
 
     def read(self, node: Node, scope: Scope) -> Any:
         if not isinstance(node.value, str):
             found = "list" if isinstance(node.value, list) else "mapping"
-            scope.reject(node, f"takes one value, not a {found}; if it is text, add quotes")
+            scope.reject(node, f"takes one value, not a {found}; {self.not_one}")
             return None
         try:
             value = self.parse(node.value)

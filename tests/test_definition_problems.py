@@ -203,6 +203,8 @@ def test_mistakes_in_an_rrule(rrule, fragment):
         ("site: {services: 0}", "use 1 to"),
         ("site: {new_day: 07:00+1}", "remove +1"),
         ("calendars: {a: {holidays: NYES}}", "did you mean 'NYSE'?"),
+        ("calendars: {a: {holidays: 2027-12-24}}", "dates under `closed`"),
+        ("calendars: {a: {holidays: [2027-12-24, 2027-12-31]}}", "dates under `closed`"),
         ("calendars: {a: {weekend: [mon, tue, wed, thu, fri, sat, sun]}}", "no workday"),
         ("calendars: {a: {open: 2027-01-01, closed: 2027-01-01}}", "also `closed`"),
         ("workstations: {main: {slots: 0}}", "at least 1"),

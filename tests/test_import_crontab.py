@@ -101,6 +101,11 @@ def test_the_wrong_form_is_refused(tmp_path, line, system):
         Imported(tmp_path, f"@daily {line}\n", system=system)
 
 
+def test_a_line_pasted_from_a_web_page_is_refused_with_the_cause(tmp_path):
+    with pytest.raises(DefinitionsError, match="no-break space"):
+        Imported(tmp_path, "@daily /bin/a\n0\xa00 * * * /bin/b\n")
+
+
 def test_a_line_that_never_fires_is_never_due(tmp_path):
     site = Imported(tmp_path, "0 0 31 2 * /bin/a\n")
     assert (site.days("source0/a"), site.gaps) == ([], [])
