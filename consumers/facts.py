@@ -1,7 +1,7 @@
 """The state of the site as one request sees it. Make it inside a transaction."""
 
 import time
-from functools import cached_property
+from functools import cache, cached_property
 
 from ..host.home import Home
 from ..host.status import read_site_view
@@ -11,8 +11,10 @@ from ..schema.errors import UnreachableError
 from ..schema.memory import ONLY, NodeState, Posted
 from ..schema.runs import Run
 from ..schema.views import WorkstationView, timestamp
-from ..store.browsing import unfinished
+from ..store.browsing import Browser, unfinished
 from ..store.reading import Reader, among
+
+_FEW, _READ_AHEAD = 8, 2000
 
 
 class StoredFacts:
@@ -29,17 +31,32 @@ class StoredFacts:
         self.today = self.state.day
         self.clock = SiteClock(self.setup.site.timezone or "UTC", self.setup.site.new_day)
         self._members: dict[str, list[Run]] = {}
+        self._awaited: list[str] = []  # by runs that are known, so likely to be asked for
+        self._is_set = cache(Browser(store).has_condition)
 
     def time(self, instant: float) -> str:
         return timestamp(instant, self.clock.zone)
 
     def know(self, found: list[Run]) -> None:
         self._members |= {run.order.id: [run] for run in found}
+        self._expect(found)
 
     def members(self, target: str) -> list[Run]:
         if target not in self._members:
+            self._read_ahead()
+        if target not in self._members:
             self._members[target] = self._store.members(target)
+            self._expect(self._members[target])
         return self._members[target]
+
+    def _expect(self, found: list[Run]) -> None:
+        self._awaited += (each.target for run in found for each in run.order.predecessors)
+
+    def _read_ahead(self) -> None:
+        """A query for each of a wide fan's runs would take ten times as long."""
+        awaited, self._awaited = self._awaited[:_READ_AHEAD], self._awaited[_READ_AHEAD:]
+        if len(unknown := {it for it in awaited if it not in self._members}) > _FEW:
+            self.know(self._store.runs_by_id(unknown))
 
     def running(self) -> list[Run]:
         return self._running
@@ -49,8 +66,8 @@ class StoredFacts:
             return None
         name, _, day = condition.partition("@")
         if day == "any":
-            return any(key.startswith(f"{name}@") for key in self.conditions)
-        return condition in self.conditions
+            return self._is_set(f"{name}@", f"{name}@~")
+        return self._is_set(condition, condition)
 
     def standing(self, workstation: str) -> str:
         view = self._workstations.get(workstation)
