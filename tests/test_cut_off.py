@@ -73,6 +73,8 @@ class Site(Network):
         day = days_after(self.main.day)
         self.put_forward(23)
         self.main.await_event("newday.resumed", day=day)
+        for name in ("main", "near"):  # or the next jump could reach them together with this one
+            eventually(lambda name=name: self.view(name).plan_day == days_after(day, 2))
         return day
 
     def cut(self, how):

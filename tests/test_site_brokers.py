@@ -77,7 +77,8 @@ class Site(Network):
         runs = self.main.json("order", "trip")["runs"]
         runs = {run.partition("/")[2].partition("@")[0]: run for run in runs}
         self.main.await_state(runs["there"], "running")
-        eventually(lambda: all(self.view(name).backlog == 0 for name in ("tok1", "osa1")))
+        self.main.await_delivery(runs["across"], runs["checked"])
+        self["tok1"].await_state(runs["across"], "waiting")
         return runs
 
     def finish_at_the_site(self, runs):
@@ -130,7 +131,7 @@ def test_runs_and_output_cross_the_bridge(site):
     assert "daybreak secret set APAC_BROKER" in site.unknown
     runs = site.makes_a_trip()
     assert site.main.cli("log", runs["across"]).stdout == "hello\n"
-    eventually(lambda: site.view("osa1").plan_day > site.main.day)
+    eventually(lambda: (site.view("osa1").plan_day or "") > site.main.day)
     assert not [it for it in management.queues(site.own) if ".to.tok1." in it.name]
     assert not site.main.events("link.undeliverable")
     assert sum("Shovels for apac" in each for each in site.main.json("doctor")["ok"]) == 2
@@ -215,4 +216,4 @@ def test_the_domain_gives_up_its_broker_and_its_workstations_move(site):
     site.broker[0].kill()
     site.finish_at_the_site(runs)
     main.await_state(runs["back"], "ok")
-    assert not [it for it in management.queues(site.own) if ".bridge." in it.name]
+    eventually(lambda: not [it for it in management.queues(site.own) if ".bridge." in it.name])
