@@ -1,5 +1,6 @@
 """Backups while running, restores that rerun nothing, and moves between the two engines."""
 
+import asyncio
 import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -13,10 +14,13 @@ from postgres import Postgres
 from relay import Network
 from sites import Station, eventually, new_day_in
 
+from daybreak.consumers.standby import Standby
+from daybreak.host.pulse import Pulse
 from daybreak.host.roster import end_processes
 from daybreak.host.secrets import read_secret, set_secret
-from daybreak.schema.requests import OrderStream
-from daybreak.schema.views import Ordered
+from daybreak.schema.errors import RefusedError
+from daybreak.schema.requests import OrderStream, SetUser
+from daybreak.schema.views import Done, Ordered
 from daybreak.store.backups import keep_backup
 from daybreak.store.database import BACKUPS
 
@@ -47,7 +51,7 @@ def network(tmp_path_factory):
             "streams": {"chain": {"schedule": "manual", "vars": {"GATE": ""}, "jobs": jobs}},
         }
         main.up(network.definitions)
-        (ticket := folder / "ticket").write_text(main.cli("enroll", "lon1").stdout)
+        (ticket := folder / "ticket").write_text(main.cli("enroll", "lon1").stdout, "utf-16")
         network["lon1"].up(None, "--join", ticket)
         yield network
 
@@ -133,7 +137,14 @@ def test_a_site_moves_to_postgresql_is_restored_there_and_moves_back(network, po
     assert not main.home.master_store.exists()
     main.up()
     finish(network, chain, "move")
-    go_back_in_time(network, "postgresql")
+    main.client.post("users", SetUser(name="left", verb="add", roles=["admin"]), Done)
+
+    def change_users():
+        main.client.post("users", SetUser(name="left", verb="remove"), Done)
+        main.client.post("users", SetUser(name="came", verb="add", roles=["viewer"]), Done)
+
+    go_back_in_time(network, "postgresql", change_users)
+    assert [each["name"] for each in main.json("user", "list")] == ["came"]
 
     # A drill on another machine must not replace the store that is in use.
     drill = Station(network.folder, "drill")
@@ -149,6 +160,9 @@ def test_a_site_moves_to_postgresql_is_restored_there_and_moves_back(network, po
     finish(network, chain, "back")
     main.await_log()
     assert len(main.events("link.reconciled")) == reconciled
+    # Nor may a master that still has the old URL lead the site from there.
+    with pytest.raises(RefusedError, match="has moved"):
+        asyncio.run(asyncio.wait_for(Standby(main.home, url).wait(Pulse(main.home, "x")), 30))
 
 
 def test_a_lost_machine_comes_back_from_its_backup_alone(network):

@@ -6,15 +6,16 @@ import os
 
 import pytest
 from clusters import PASSWORD, Cluster, load_definitions, publish
+from pika.channel import Channel
 from relay import Network
 from sites import Station, eventually, new_day_in
 
-from daybreak.broker import management
+from daybreak.broker import management, session
 from daybreak.broker.access import hash_password
 from daybreak.broker.address import BrokerAddress, broker_address
 from daybreak.broker.amqp import AmqpConnection, ClosedError
 from daybreak.broker.examining import Examination
-from daybreak.broker.session import Consumer
+from daybreak.broker.session import Consumer, Session
 from daybreak.broker.topology import Names
 from daybreak.consumers.doctor import examine
 from daybreak.schema.urls import Url, is_url
@@ -138,6 +139,37 @@ def test_a_second_agent_gets_no_queue(site):
 
     asyncio.run(run())
     assert consumer.excluded
+
+
+def test_a_channel_that_silently_leads_nowhere_is_replaced(cluster, monkeypatch):
+    monkeypatch.setattr(session, "_FIRST_RENEWAL_SECONDS", 0.05)
+    publish, used = Channel.basic_publish, []
+
+    def lose_the_first_channels(channel, *arguments):
+        used.append(channel)
+        if channel is not used[0]:
+            publish(channel, *arguments)
+
+    async def prepare(connection):
+        channel = await connection.channel()
+        await channel.call(channel.raw.queue_declare, "probe", exclusive=True)
+        await channel.call(channel.raw.queue_bind, "probe", "amq.direct", "probe")
+
+    async def run():
+        arrived = []
+        consumers = [Consumer("probe", arrived.append)]
+        tie = Session(lambda: cluster.address, "test", "amq.direct", consumers, prepare=prepare)
+        running = asyncio.create_task(tie.run())
+        while not (arrived and used[0].is_closed):
+            tie.publish("probe", b"")
+            await asyncio.sleep(0.01)
+        assert tie.connections == 1  # or every link would start over each time
+        opened = (tie.connection, tie._publishing)
+        running.cancel()
+        await asyncio.wait([each.closed for each in opened])
+
+    monkeypatch.setattr(Channel, "basic_publish", lose_the_first_channels)
+    asyncio.run(asyncio.wait_for(run(), 30))
 
 
 def test_without_the_api_an_administrator_loads_the_users(cluster, tmp_path):

@@ -128,7 +128,8 @@ def test_secrets_are_set_listed_and_removed_and_the_log_never_sees_a_value(home)
     assert daybreak("secret", "set", "FIRST", stdin="before any up").returncode == 0
     identity = Identity(site="s", workstation="main", master=True, timezone="UTC")
     home.identity_file.write_bytes(msgspec.json.encode(identity))
-    assert daybreak("secret", "set", "KEY", "--reason", "new", stdin="hunter2\n").returncode == 0
+    saved = "\ufeffhunter2\r\n"
+    assert daybreak("secret", "set", "KEY", "--reason", "new", stdin=saved).returncode == 0
     assert read_secret(home, "KEY") == b"hunter2"
     assert daybreak("secret", "remove", "FIRST").returncode == 0
     assert daybreak("secret", "remove", "FIRST").returncode == 1

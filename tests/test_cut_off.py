@@ -12,6 +12,8 @@ import yaml
 from relay import Network
 from sites import days_after, eventually, new_day_in
 
+from daybreak.host.origin import is_copy
+
 SITE = """
 domains:
   hq: {manager: main}
@@ -208,3 +210,21 @@ def test_an_agent_is_installed_again(site):
     main.cli("release", doubtful)
     site.await_marks(doubtful, *chain)
     main.await_state(f"*@{site.pass_a_day()}", "ok")
+
+
+def test_a_copy_of_a_home_starts_nothing_until_it_has_heard_the_master(site):
+    main, away, copy = site.main, site["away"], site.folder / "copy"
+    eventually(lambda: site.view("away").plan_day == days_after(main.day, 2))
+    eventually(away.home.origin.exists)
+    away.cli("down")
+    shutil.copytree(away.home.path, copy, ignore=shutil.ignore_patterns("*.bell"))
+    shutil.rmtree(away.home.path)
+    copy.rename(away.home.path)
+    site.cables["away"].reset()
+    day = site.pass_a_day()
+    away.up()  # which returns only after the turn in which it would have begun the day
+    assert away.day < day
+    assert "was copied" in (away.home.logs / "agent.log").read_text()
+    site.mend()
+    main.await_state(f"owed/books@{day}", "ok")
+    eventually(lambda: not is_copy(away.home))

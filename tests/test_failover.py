@@ -7,10 +7,11 @@ import subprocess
 
 import pytest
 from pairs import Pair, frozen
-from postgres import Postgres
-from relay import Network
+from postgres import Postgres, through
+from relay import Cable, Network
 from sites import days_after, eventually
 
+from daybreak.broker.address import broker_address
 from daybreak.consumers import lifecycle
 from daybreak.consumers.newday import STEPS
 from daybreak.host.roster import end_processes, role_command
@@ -151,3 +152,19 @@ def test_a_lost_master_is_replaced_while_the_other_goes_on(pair):
     with pair.chain("replaced"):
         assert pair.roles() == (pair.main, pair["main2"])
     assert not pair.main.events("store.restored")
+
+
+def test_a_master_with_the_store_and_no_broker_is_replaced(pair):
+    main, other = pair.roles()
+    cable = pair.cables["its broker"] = Cable()
+    cable.reset()
+    other.home.settings.write_text(
+        f'broker_url = "{through(cable, broker_address(main.home).url)}"'
+    )
+    main.await_log()
+    taken = len(main.events("master.took_over", workstation="main"))
+    with frozen(main.pid("supervisor")):
+        os.kill(main.pid("master"), signal.SIGKILL)
+        await_takeover(other)
+    main.await_event("master.took_over", taken + 1, workstation="main")
+    assert pair.roles() == (main, other)

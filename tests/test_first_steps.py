@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from sites import DAYBREAK, Station, at_noon
 
+from daybreak.cli import updown
+
 README = (Path(__file__).parents[1] / "README.md").read_text()
 
 
@@ -28,6 +30,13 @@ def complete(site, line):
 def test_the_starter_runs(site):
     assert site.cli("log", "hello/greet").stdout == "hello, world\n"
     assert "/login?code=" in site.last.stdout
+
+
+def test_a_start_with_an_emptied_file_keeps_the_definitions(site, tmp_path, capsys):
+    (emptied := tmp_path / "site.yaml").touch()
+    updown._bring_up(site.home, updown._prepare(site.home, emptied, None))
+    assert "version 1 stays" in capsys.readouterr().err
+    assert site.status.version == 1
 
 
 def test_init_overwrites_nothing(site):

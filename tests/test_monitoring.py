@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import signal
+import socket
 import subprocess
 from contextlib import closing, contextmanager
 
@@ -126,13 +127,23 @@ def test_the_metrics_follow_the_work_and_pass_promtool(site):
     [
         {"Host": "batch.example.com"},
         {"X-Forwarded-For": "192.0.2.1"},
+        {"X-Forwarded-For": "127.0.0.1"},  # which a bare proxy passes on from its caller
         {"X-Forwarded-Proto": "https"},
+        {"X-Real-IP": "192.0.2.1"},
+        {"Forwarded": "for=192.0.2.1"},
     ],
 )
 def test_the_metrics_need_a_token_unless_the_caller_is_local(site, header):
     token = site.home.token.read_text().strip()
     assert scrape(site, **header).status == 401
     assert scrape(site, **header, Authorization=f"Bearer {token}").status == 200
+
+
+def test_the_metrics_need_a_token_through_a_proxy_that_adds_no_header(site):
+    place = urllib3.util.parse_url(site.home.gateway_url.read_text())
+    with socket.create_connection((place.host, place.port)) as proxy, proxy.makefile() as answer:
+        proxy.sendall(f"GET /metrics HTTP/1.0\r\nHost: {place.netloc}\r\n\r\n".encode())
+        assert " 401 " in answer.readline()
 
 
 def test_over_tls_the_metrics_need_a_viewer_of_all_streams(site):

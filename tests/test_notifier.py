@@ -146,3 +146,9 @@ def test_a_secret_holds_urls_as_people_save_them(tmp_path):
     home = BareMaster(tmp_path).home
     set_secret(home, "OPS", "\ufeffa://x?to=b,c, d://y\r\n\r\ne://z f://w \n".encode())
     assert urls_in(home, "OPS") == ["a://x?to=b,c", "d://y", "e://z", "f://w"]
+
+
+def test_a_problem_that_the_agent_found_gets_out_too(tmp_path, hook):
+    with master_for(tmp_path, hook.url) as master:
+        master.emit("watchdog.problem", message="no job starts here")
+        eventually(lambda: "no job starts here" in hook.text())

@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import os
+import resource
 import shutil
 import signal
 import socket
@@ -23,11 +24,12 @@ from daybreak.broker.access import hash_password, read_access, settle_access
 from daybreak.broker.address import BrokerAddress, broker_address, public_address
 from daybreak.consumers import lifecycle
 from daybreak.host.certificates import issue_certificate
-from daybreak.host.roster import find_processes
+from daybreak.host.roster import find_processes, read_roster
 from daybreak.host.settings import Settings, load_settings
 from daybreak.schema.errors import InvalidError, RefusedError, UnreachableError
 from daybreak.schema.views import SiteView, WorkstationView
 
+USUAL_FILES = 1024
 NOTHING = {"configure": "^$", "write": "^$", "read": "^$"}
 
 
@@ -39,10 +41,13 @@ def home(tmp_path_factory):
         for name in ("RABBITMQ_NODE_PORT", "RABBITMQ_CONFIG_FILE", "ERL_FLAGS"):
             monkeypatch.setenv(name, "-meant for another")
         home = new_home(folder / "Zoë's {home} 日", 'listen = "localhost"')
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
         try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (USUAL_FILES, limits[1]))
             bring_up(home)
             yield home
         finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
             lifecycle.stop(home)
     assert not find_processes(home)
 
@@ -103,6 +108,16 @@ def test_a_workstation_logs_in_over_tls_until_it_is_removed(home):
     assert "403" in log_in(public, login)
     management.delete_user(address, login[0])
     management.close_connections(address, login[0])
+
+
+def test_the_broker_alone_gets_more_open_files(home):
+    limits = {
+        role: psutil.Process(pid).rlimit(psutil.RLIMIT_NOFILE)
+        for role, pid in ((it.role, it.pid) for it in read_roster(home))
+    }
+    soft, hard = limits.pop("broker")
+    assert soft == min(hard, 16_384)
+    assert set(limits.values()) == {(USUAL_FILES, hard)}
 
 
 def test_management_errors_name_the_fix(home):
