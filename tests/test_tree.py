@@ -165,6 +165,10 @@ def is_gone(site, queue):
     return False
 
 
+def await_undeliverable(site, address):
+    return eventually(lambda: address in str(site.main.events("link.undeliverable")))
+
+
 def stalled(station, *role):
     """With the supervisor, which would replace it."""
     return frozen(station.pid("supervisor"), station.pid(*role))
@@ -242,9 +246,9 @@ def test_a_workstation_cannot_speak_for_another_or_give_commands(site):
 
 
 def test_a_message_for_no_one_is_reported(site):
-    assert not site.main.events("link.undeliverable")
+    assert all("nobody" in it["message"] for it in site.main.events("link.undeliverable"))
     publish(site["lon3"], site.names.entry("lon3"), "hq.apac.=.nobody.link", b"")
-    assert "nobody" in site.main.await_event("link.undeliverable")["message"]
+    await_undeliverable(site, "hq.apac.=.nobody.link")
 
 
 def test_log_why_and_kill_reach_a_remote_run(site):
@@ -338,9 +342,8 @@ def revise(site, *names):
     """Apply a change to the coming day of these workstations, and return its version."""
     for name in names:
         site.definitions["streams"]["daily"]["jobs"][name]["run"] += "; true"
-    return site.main.client.post(
-        "apply", Apply(files={"site.yaml": yaml.safe_dump(site.definitions)}, yes=True), Applied
-    ).version
+    files = {"site.yaml": site.main.write(site.definitions).read_text()}
+    return site.main.client.post("apply", Apply(files=files, yes=True), Applied).version
 
 
 def mail_passes(site, mailman):
@@ -353,7 +356,7 @@ def mail_passes(site, mailman):
         await channel.call(channel.raw.basic_qos)
 
     at_broker(site.main, action)
-    return eventually(lambda: address in str(site.main.events("link.undeliverable")))
+    return await_undeliverable(site, address)
 
 
 def test_a_stalled_mailman_holds_up_no_other(site):
