@@ -79,6 +79,7 @@ class MasterNode(Node[MasterEngine]):
                 self.history.recall(copy.order.id for copy in message.runs)
                 if is_ahead:
                     self.recovery.note(message)
+                    self.stager.doubt()
             case Act():
                 self.history.recall([message.run])
         self.engine.receive(sender, message)

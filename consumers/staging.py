@@ -60,7 +60,9 @@ class Stager:
 
     def adopt(self, planner: Planner, *, today: bool, run_missed: bool) -> list[str]:
         """Follow new definitions. Returns the runs held because their start had passed."""
-        self._planner, plan, held = planner, self._plan, []
+        old, self._planner, plan, held = self._planner, planner, self._plan, []
+        # With `today`, what a coming day waits for may come or go in any stream.
+        affected = planner.affected_since(old) if old and not today else None
         self._unstaged.clear()
         if today:
             for day in sorted(day for day in plan.graph.dates() if day < plan.state.day):
@@ -75,10 +77,15 @@ class Stager:
             {*self._staged, *plan.graph.dates(), *(self._horizon() if is_small else ())}
         ):
             if day > plan.state.day:
-                self._stage(day)
+                self._stage(day, affected if old and self._staged.get(day) == old.version else None)
         whole = takewhile(self._staged.__contains__, self._horizon())
         self._engine.complete(max(whole, default=plan.state.day))
         return held
+
+    def doubt(self) -> None:
+        """The staged days may hold orders of versions that this store never saw."""
+        for day in list(self._staged):
+            self._staged.put(day, 0)
 
     def catch_up(self, previous: str) -> None:
         """See that today is ordered, and the days that an outage passed over."""
@@ -125,14 +132,14 @@ class Stager:
         assert plan.setup
         return [add_days(plan.state.day, n + 1) for n in range(plan.setup.site.days_ahead)]
 
-    def _stage(self, day: str) -> None:
-        orders = self._orders(day)
+    def _stage(self, day: str, streams: set[str] | None = None) -> None:
+        orders = self._orders(day, streams=streams)
         if day < self._plan.state.day:
             # If part of it was staged before an outage, that part may have run and left the plan.
             self._history.recall(order.id for order in orders)
         orders = self._ground(orders)
-        self._engine.stage(day, orders, {}, whole=True)
-        self._note_staged(day, len(orders))
+        self._engine.stage(day, orders, {}, whole=True, streams=streams)
+        self._note_staged(day, len(orders) if streams is None else self._plan.graph.count(day))
 
     def _note_staged(self, day: str, runs: int) -> None:
         self._unstaged.pop(day, None)
@@ -147,12 +154,15 @@ class Stager:
         self._engine.stage(plan.state.day, orders, dict.fromkeys(held, _MISSED), whole=True)
         return [run_id for run_id in held if run_id in plan.runs]
 
-    def _orders(self, day: str, since: float | None = None) -> list[Order]:
+    def _orders(
+        self, day: str, since: float | None = None, streams: set[str] | None = None
+    ) -> list[Order]:
         """The scheduled ones, and again those that were ordered by hand and have not begun."""
         graph = self._plan.graph
         # Without `since` only runs ordered by hand matter, and open ones are never shelved.
         runs = graph.days.get(day, {}).values() if since is None else graph.runs_on(day)
-        orders = {order.id: order for order in self.planner.scheduled(day, since, existing=runs)}
+        names = [it for it in self.planner.definitions.streams if streams is None or it in streams]
+        orders = {order.id: order for order in self.planner.scheduled(day, since, names, runs)}
         by_hand = {
             (order.stream, order.instance, order.manual.job): order.manual
             for run in runs

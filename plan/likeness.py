@@ -9,11 +9,11 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 
 from ..schema.cron import parse_cron
-from ..schema.definitions import After
+from ..schema.definitions import DAY_SECONDS, After
 from .blueprints import StreamBlueprint
 from .calendars import Days
 from .ordering import Planner
-from .times import DAY_SECONDS, plain_midnight
+from .times import plain_midnight
 from .timetables import StreamTimetable, Timetable
 from .timing import Timing
 from .walking import sources_first

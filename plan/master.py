@@ -104,8 +104,19 @@ class MasterEngine(Engine):
         self.broadcast(setup)
         self._deadlines.reset()
 
-    def stage(self, day: str, orders: list[Order], held: dict[str, str], *, whole: bool) -> None:
-        """Bring a day's runs in line with these orders. Unless `whole`, only revise."""
+    def stage(
+        self,
+        day: str,
+        orders: list[Order],
+        held: dict[str, str],
+        *,
+        whole: bool,
+        streams: Collection[str] | None = None,
+    ) -> None:
+        """Bring a day's runs, or those of some streams, in line with these orders.
+
+        Unless `whole`, only revise.
+        """
         wanted = {order.id: order for order in orders}
 
         def is_unchanged(instance: list[Run]) -> bool:
@@ -115,9 +126,11 @@ class MasterEngine(Engine):
                 del wanted[run.order.id]
             return True
 
-        self._graph.take_down_unless(day, is_unchanged)
+        self._graph.take_down_unless(day, streams, is_unchanged)
         for run in list(self._graph.days.get(day, {}).values()):
             order = wanted.pop(run.order.id, None)
+            if streams is not None and run.order.stream not in streams:
+                continue
             by_hand = run.order.manual is not None
             revisable = (order.manual is not None) == by_hand if order else whole and not by_hand
             if revisable and not self.plan.has_left(run):

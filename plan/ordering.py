@@ -5,7 +5,7 @@ from datetime import date
 
 from msgspec.structs import replace
 
-from ..schema.definitions import Condition, Definitions, Stream
+from ..schema.definitions import Condition, Definitions, Site, Stream
 from ..schema.errors import InvalidError, RefusedError
 from ..schema.problems import suggest
 from ..schema.runs import Manual, Order, Run, condition_key
@@ -65,6 +65,21 @@ class Planner:
                 links = Resolver(self.clock, self._blueprints, stream.stream, day, instance, since)
                 for job, times in jobs:
                     yield self._order(stream, job, day, instance, times, links, variables)
+
+    def affected_since(self, old: Planner) -> set[str] | None:
+        """The streams whose orders may differ from those of an earlier version; None for all."""
+        before, after = old.definitions, self.definitions
+        if _setting(before) != _setting(after):
+            return None
+        names = before.streams.keys() | after.streams.keys()
+        changed = {name for name in names if before.streams.get(name) != after.streams.get(name)}
+        return changed | {
+            name
+            for name, stream in after.streams.items()
+            for job in stream.jobs.values()
+            for link in job.after + job.after_any
+            if link.job.partition("/")[0] in changed
+        }
 
     def instances(self, stream: str, day: str) -> int:
         """How many instances of a stream are scheduled on `day`; none if it is unknown."""
@@ -146,6 +161,12 @@ def missed(orders: Iterable[Order], now: float, clock: SiteClock) -> set[str]:
     listed = list(orders)
     starts = start_times(listed, clock)
     return {order.id for order in listed if starts[order.id] < now}
+
+
+def _setting(definitions: Definitions) -> object:
+    """All beside the streams that orders are made from. The root's manager cannot change."""
+    site = Site(timezone=definitions.site.timezone, new_day=definitions.site.new_day)
+    return replace(definitions, site=site, domains={}, workstations={}, notify={}, streams={})
 
 
 def _since(now: float, runs: Iterable[Run]) -> Since:

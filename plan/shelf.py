@@ -233,10 +233,13 @@ class ShelvingGraph(Graph):
                 self._take_down(name)
         return super().runs_at(workstations)
 
-    def take_down_unless(self, day: str, stays: Callable[[list[Run]], bool]) -> None:
+    def take_down_unless(
+        self, day: str, streams: Collection[str] | None, stays: Callable[[list[Run]], bool]
+    ) -> None:
         """Look at a day's shelved instances one by one, without holding them all."""
         for name in list(self._shelved.get(day, ())):
-            if not stays(self._read(name)):
+            is_meant = streams is None or name.partition("/")[0] in streams
+            if is_meant and not stays(self._read(name)):
                 self._take_down(name)
 
     def _link(self, order: Order) -> None:

@@ -11,10 +11,9 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from ..schema.cron import Cron, parse_cron
-from ..schema.definitions import TimeOfDay
+from ..schema.definitions import DAY_SECONDS, TimeOfDay
 from ..schema.errors import InvalidError
 
-DAY_SECONDS = 86_400
 ONE_DAY = timedelta(1)
 YEARS = range(1970, 3000)
 # A 29 February that must also be a given weekday can be 40 years from the last.
