@@ -3,12 +3,17 @@
 import os
 import random
 import signal
-from contextlib import contextmanager
+import threading
+from collections import defaultdict
+from contextlib import contextmanager, suppress
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote
 
 import psutil
 import pytest
 from relay import Network
-from servers import Place
+from servers import HOST, Place
 from sites import eventually, new_day_in
 
 from daybreak.schema.requests import ListTransfers, RequestTransfer, Steer
@@ -16,6 +21,52 @@ from daybreak.schema.views import Steered, TransferView
 
 MIB = 2**20
 CONSUMER_TIMEOUT_MS = 3000
+
+
+class Tap(Place):
+    """An HTTP source that lets half of a file trickle, and keeps the rest until it is opened."""
+
+    DROP = MIB // 4
+
+    def __init__(self, path):
+        self.gates = defaultdict(threading.Event)
+        tap = self
+
+        class Handler(SimpleHTTPRequestHandler):
+            def copyfile(self, file, connection):
+                gate, size = tap.gates[self.path[1:]], os.fstat(file.fileno()).st_size
+                with suppress(ConnectionError):
+                    while file.tell() < size // 2:
+                        connection.write(file.read(tap.DROP))
+                        gate.wait(0.25)
+                    gate.wait()
+                    connection.write(file.read())
+
+            def log_message(self, *_):
+                pass
+
+        self.server = ThreadingHTTPServer((HOST, 0), partial(Handler, directory=path))
+        self.server.socket.listen(100)
+        super().__init__(path, {"url": f"http://{HOST}:{self.server.server_port}"})
+
+    def write(self, name, data):
+        self.gates[quote(name)].clear()
+        super().write(name, data)
+
+    def open(self, *names):
+        for name in names:
+            self.gates[quote(name)].set()
+
+
+@pytest.fixture
+def tap(tmp_path):
+    tap = Tap(tmp_path / "tap")
+    threading.Thread(target=tap.server.serve_forever, args=(0.05,)).start()
+    yield tap
+    for gate in tap.gates.values():
+        gate.set()
+    tap.server.shutdown()
+    tap.server.server_close()
 
 
 class Lane:
@@ -107,15 +158,19 @@ class Site:
         eventually(lambda: self.main.pid(role, name) not in (None, pid))
 
     @contextmanager
-    def without(self, role):
-        """The supervisor is frozen meanwhile, or it would bring the process back."""
-        supervisor = psutil.Process(self.main.pid("supervisor"))
-        supervisor.suspend()
+    def frozen(self, role, name=None):
+        process = psutil.Process(eventually(lambda: self.main.pid(role, name)))
+        process.suspend()
         try:
-            self.kill(role)
             yield
         finally:
-            supervisor.resume()
+            process.resume()
+
+    @contextmanager
+    def without(self, role):
+        with self.frozen("supervisor"):  # or it would bring the process back
+            self.kill(role)
+            yield
 
 
 @pytest.fixture(scope="module")

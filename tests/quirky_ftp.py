@@ -40,6 +40,16 @@ class Handler(FTPHandler):
     authorizer = DummyAuthorizer()
     auth_failed_timeout = 0
 
+    def ftp_SIZE(self, path):  # noqa: N802
+        if "/forgetful/" in path:
+            self.ac_in_buffer = b""  # the commands that were sent ahead
+        super().ftp_SIZE(path)
+
+    def ftp_RETR(self, path):  # noqa: N802
+        if path.endswith("/touched"):
+            os.utime(path, (1e9, 1e9))
+        return super().ftp_RETR(path)
+
     def handle_auth_failed(self, msg, password):
         super().handle_auth_failed(f"{password} is wrong", password)
 

@@ -8,6 +8,7 @@ import os
 import secrets
 import shutil
 import socket
+import stat
 import subprocess
 import sys
 import time
@@ -64,15 +65,21 @@ class Place:
 
     def files(self):
         """Every file's contents by its path, temporary ones too."""
-        found = (path for path in self.path.rglob("*") if path.is_file() and not path.is_symlink())
-        return {str(path.relative_to(self.path)): path.read_bytes() for path in found}
+        return self._each("*", Path.read_bytes)
+
+    def _each(self, pattern, look):
+        """It starts again if a file is renamed or removed meanwhile."""
+        while True:
+            with suppress(FileNotFoundError):
+                found = [it for it in self.path.rglob(pattern) if stat.S_ISREG(it.lstat().st_mode)]
+                return {str(path.relative_to(self.path)): look(path) for path in found}
 
     def mtime(self, name):
         return (self.path / name).stat().st_mtime
 
     def unfinished(self):
         """The size of each unfinished file."""
-        return [path.stat().st_size for path in self.path.rglob(".daybreak-*")]
+        return list(self._each(".daybreak-*", os.path.getsize).values())
 
 
 class Server:
@@ -347,8 +354,9 @@ class Bucket:
         sizes = []
         for each in self.client.list_multipart_uploads(Bucket=self.name).get("Uploads", ()):
             upload = {"Bucket": self.name, "Key": each["Key"], "UploadId": each["UploadId"]}
-            parts = self.client.list_parts(**upload).get("Parts", ())
-            sizes.append(sum(part["Size"] for part in parts))
+            with suppress(self.client.exceptions.NoSuchUpload):  # it has just ended
+                parts = self.client.list_parts(**upload).get("Parts", ())
+                sizes.append(sum(part["Size"] for part in parts))
         return sizes
 
 

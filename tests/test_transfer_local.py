@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 
 import pytest
-from carrying import MIB, carrier_between, carry_until, noise
+from carrying import MIB, carrier_between, carry_until, midway, noise
 from servers import Place
 
 from daybreak.publishers import sources
@@ -42,6 +42,14 @@ def fill(place, names):
     for name in names:
         place.write(name, name.encode())
     return place.files()
+
+
+def meddle(file, change):
+    if change == "delete":
+        file.unlink()
+        return
+    with file.open({"append": "ab", "rewrite": "r+b", "shrink": "wb"}[change]) as open_file:
+        open_file.write(b"x")
 
 
 @pytest.mark.parametrize(
@@ -111,12 +119,12 @@ def test_a_file_is_not_moved_from_under_its_writer(source, destination, carrier)
 
 def test_a_source_that_is_opened_during_its_move_is_kept(source, carrier):
     source.write("a", noise(MIB))
-    with ExitStack() as writers, pytest.raises(TransferError, match="still open"):
-        carrier(mode="move", rate="4MB/s").carry(
-            "a",
-            "r",
-            lambda done, *_: done and writers.enter_context((source.path / "a").open("ab")),
-        )
+    with (
+        ExitStack() as writers,
+        midway(1, lambda _: writers.enter_context((source.path / "a").open("ab"))),
+        pytest.raises(TransferError, match="still open"),
+    ):
+        carrier(mode="move").carry("a", "r")
     assert list(source.files()) == ["a"]
 
 
@@ -126,11 +134,11 @@ def test_a_watch_waits_for_a_writer_and_tells_of_one_that_never_ends(source, car
 
     async def watch():
         heard = asyncio.Queue()
-        with (source.path / "a").open("wb") as writer:
+        with (source.path / "a").open("wb", buffering=0) as writer:
+            writer.write(b"whole")
             look, on_settled = partial(carrier().scan, "*"), lambda new, _: heard.put_nowait(new)
             task = asyncio.create_task(sources.watch_source(look, 0, on_settled, heard.put_nowait))
             assert "waits until its writer closes it" in await heard.get()
-            writer.write(b"whole")
         assert (await heard.get())["a"].size == 5
         task.cancel()
 
@@ -182,11 +190,12 @@ def test_a_forgotten_move_is_a_new_request(source, carrier):
         moving.carry("a", "r")
 
 
+@pytest.mark.parametrize("others", [[], ["d/b"]], ids=["alone", "batch"])
 @pytest.mark.parametrize("there", [False, True])
 def test_a_source_goes_only_after_its_copy_is_on_disk(
-    there, source, destination, carrier, monkeypatch
+    there, others, source, destination, carrier, monkeypatch
 ):
-    fill(source, ["d/a"])
+    fill(source, ["d/a", *others])
     fill(destination, ["d/a"] * there)
     synced, fsync, unlink = {}, os.fsync, os.unlink
 
@@ -203,7 +212,7 @@ def test_a_source_goes_only_after_its_copy_is_on_disk(
 
     monkeypatch.setattr(os, "fsync", note_fsync)
     monkeypatch.setattr(os, "unlink", check_unlink)
-    carrier(mode="move").carry("d", "r")
+    carrier(mode="move", parallel=1).carry("d", "r")
     assert source.files() == {}
 
 
@@ -226,21 +235,63 @@ def test_a_full_disk_leaves_the_source_and_nothing_else(
 @pytest.mark.parametrize("change", ["append", "rewrite", "shrink", "delete"])
 def test_a_source_that_changes_is_a_failure(change, source, destination, carrier):
     source.write("a", noise(2 * MIB), 1_700_000_000)
-    file, changed = source.path / "a", []
-
-    def meddle(done, *_):
-        if done and not changed:
-            changed.append(True)
-            if change == "delete":
-                return file.unlink()
-            with file.open({"append": "ab", "rewrite": "r+b", "shrink": "wb"}[change]) as open_file:
-                open_file.write(b"x")
-        return None
-
-    with pytest.raises(TransferError, match="changed or vanished"):
-        carrier(mode="move", rate="5MB/s").carry("a", "r", meddle)
+    file = source.path / "a"
+    with (
+        midway(1, lambda _: meddle(file, change)),
+        pytest.raises(TransferError, match="changed or vanished"),
+    ):
+        carrier(mode="move").carry("a", "r")
     assert destination.files() == {}
     assert file.exists() == (change != "delete")
+
+
+@pytest.mark.parametrize("change", ["append", "rewrite", "shrink", "delete"])
+def test_one_of_a_batch_that_changes_at_the_source_is_left_out(
+    change, source, destination, carrier, monkeypatch
+):
+    for name in "abc":
+        source.write(name, name.encode() * 9, 1_700_000_000)
+    pread = os.pread
+
+    def read_and_meddle(*arguments):
+        if (data := pread(*arguments)) == b"b" * 9:
+            meddle(source.path / "b", change)
+        return data
+
+    monkeypatch.setattr(os, "pread", read_and_meddle)
+    with pytest.raises(TransferError, match=r"'b' changed|b: No such file"):
+        carrier(parallel=1).carry(".", "r")
+    assert destination.files() == {"a": b"a" * 9, "c": b"c" * 9}
+
+
+@pytest.mark.parametrize("mode", ["copy", "move"])
+@pytest.mark.parametrize("sizes", [[6 * MIB], [10, 10]], ids=["large", "batch"])
+def test_a_copy_that_reads_back_wrong_gets_no_name(
+    sizes, mode, source, destination, carrier, monkeypatch
+):
+    for number, size in enumerate(sizes):
+        source.write(str(number), b"a" * size)
+    pwrite = os.pwrite
+
+    def spoil_the_start(descriptor, data, offset):
+        return pwrite(descriptor, data if offset else b"b" + data[1:], offset)
+
+    monkeypatch.setattr(os, "pwrite", spoil_the_start)
+    with pytest.raises(TransferError, match="differs at the destination"):
+        carrier(mode=mode, parallel=1).carry(".", "r")
+    carrier().discard(".", "r")
+    assert (len(source.files()), destination.files()) == (len(sizes), {})
+
+
+def test_a_name_that_is_taken_during_a_batch_is_not_replaced(source, destination, carrier):
+    fill(source, ["d/a", "d/b", "d/c"])
+    with (
+        midway(1, lambda _: destination.write("d/b", b"theirs")),
+        pytest.raises(TransferError, match="'d/b' exists at the destination"),
+    ):
+        carrier(mode="move", parallel=1).carry(".", "r")
+    assert source.files() == {"d/b": b"d/b"}
+    assert destination.files() == {"d/a": b"d/a", "d/b": b"theirs", "d/c": b"d/c"}
 
 
 def test_a_private_file_stays_private(source, destination, carrier):
@@ -252,16 +303,15 @@ def test_a_private_file_stays_private(source, destination, carrier):
 
 def test_one_attempt_cannot_write_into_another(source, destination, carrier):
     source.write("a", data := noise(2 * MIB))
-    refusals = []
 
-    def second_attempt(done, *_):
-        if done and not refusals:
-            with pytest.raises(TransferError, match="still writing") as caught:
-                carrier().carry("a", "r")
-            refusals.append(caught.value.permanent)
+    def second_attempt(_):
+        with pytest.raises(TransferError, match="still writing") as caught:
+            carrier().carry("a", "r")
+        assert not caught.value.permanent
 
-    carrier(rate="4MB/s").carry("a", "r", second_attempt)
-    assert (refusals, destination.files()) == ([False], {"a": data})
+    with midway(1, second_attempt):
+        carrier().carry("a", "r")
+    assert destination.files() == {"a": data}
 
 
 def test_a_missing_secret_is_a_permanent_failure(destination, tmp_path):

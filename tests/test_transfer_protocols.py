@@ -3,13 +3,15 @@
 import hashlib
 import json
 import os
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from unittest import mock
 
 import pytest
-from carrying import MIB, carrier_between, noise, start_mover
+from carrying import MIB, carrier_between, midway, noise, start_mover
 from servers import (  # noqa: F401
     FtpServer,
     Place,
@@ -26,6 +28,7 @@ from servers import (  # noqa: F401
 )
 from sites import eventually
 
+from daybreak.transfer import ftp_session
 from daybreak.transfer.carrier import fetch_host_key
 from daybreak.transfer.errors import CancelledError, TransferError
 
@@ -45,6 +48,7 @@ TREE = {
     "batch1/-a": noise(MIB + 1),
 }
 LARGE = noise(22 * MIB + 5)
+MIDWAY = 12 * MIB  # past the first part of an S3 upload
 
 
 @pytest.fixture
@@ -112,13 +116,8 @@ def test_what_exists_is_kept_unless_the_action_replaces_it(end, place, between):
 @pytest.mark.parametrize("end", ["local", "sftp", "ftp", "s3"])
 def test_a_file_that_appears_during_the_copy_is_not_replaced(end, place, between):
     source, destination = filled(place("local"), {"a": noise(300_000)}), place(end)
-
-    def rival(done, *_):
-        if done and not written:
-            written.append(destination.write("a", b"theirs"))
-
-    written = []
-    error = failure(between(source, destination, rate="600kB/s"), "a", on_progress=rival)
+    with midway(1, lambda _: destination.write("a", b"theirs")):
+        error = failure(between(source, destination), "a")
     assert "exists at the destination" in str(error)
     assert destination.files() == {"a": b"theirs"}
 
@@ -136,11 +135,12 @@ def test_two_requests_for_one_destination_leave_one_whole_file(end, place, betwe
 @pytest.mark.parametrize(("start", "end"), LONG_ROUTES)
 def test_a_killed_mover_is_resumed(start, end, place, between, tmp_path):
     source, destination = filled(place(start), {"big": LARGE}), place(end)
-    with start_mover(
-        source, destination, tmp_path / "journals", "big", "r", rate="20MB/s"
-    ) as mover:
-        eventually(lambda: sum(destination.unfinished()) > 5 * MIB)
-        mover.kill()
+    with start_mover(source, destination, tmp_path / "journals", "big", "r", MIDWAY) as mover:
+        try:
+            assert mover.stdout.readline() == b"halted\n"
+            eventually(lambda: sum(destination.unfinished()) > 5 * MIB)
+        finally:
+            mover.kill()
     assert "big" not in destination.files()
     (result,) = between(source, destination).carry("big", "r")
     assert result.resumed_from >= 2 * MIB
@@ -154,13 +154,13 @@ def test_a_killed_server_is_resumed(start, end, place, between):
     data = LARGE * 2 if end == "local" else LARGE  # more than sockets hold
     source, destination = filled(place(start), {"big": data}), place(end)
     server = (source if end == "local" else destination).server
-    carrier = between(source, destination, rate="30MB/s")
 
-    def kill(*_):
-        if sum(destination.unfinished()) > 2 * MIB:
-            server.kill()
+    def kill(_):
+        eventually(lambda: sum(destination.unfinished()) > 2 * MIB)
+        server.kill()
 
-    assert not failure(carrier, "big", on_progress=kill).permanent
+    with midway(3 * MIB if end == "local" else MIDWAY, kill):
+        assert not failure(between(source, destination), "big").permanent
     assert "big" not in destination.files()
     server.start()
     (result,) = between(source, destination).carry("big", "request")
@@ -169,14 +169,28 @@ def test_a_killed_server_is_resumed(start, end, place, between):
 
 
 def interrupt(carrier, destination, path="big"):
-    with pytest.raises(CancelledError):
-        carrier.carry(path, "r", cancelled=lambda: sum(destination.unfinished()) > 2 * MIB)
+    """The copy has let go of its draft when this returns."""
+    halted = threading.Event()
+
+    def halt(meter):
+        halted.set()
+        meter.stop.wait()
+
+    def cancelled():
+        return halted.is_set() and sum(destination.unfinished()) > 2 * MIB
+
+    with (
+        mock.patch("daybreak.transfer.carrier.GRACE_SECONDS", 60),
+        midway(MIDWAY, halt),
+        pytest.raises(CancelledError),
+    ):
+        carrier.carry(path, "r", cancelled=cancelled)
 
 
 @pytest.mark.parametrize(("start", "end"), [("local", "sftp"), ("sftp", "local")])
 def test_a_damaged_draft_is_not_resumed(start, end, place, between):
     source, destination = filled(place(start), {"big": LARGE}), place(end)
-    interrupt(between(source, destination, rate="20MB/s"), destination)
+    interrupt(between(source, destination), destination)
     with next(destination.path.iterdir()).open("r+b") as draft:
         draft.write(bytes(4096))
     assert between(source, destination).carry("big", "r")[0].resumed_from == 0
@@ -186,7 +200,7 @@ def test_a_damaged_draft_is_not_resumed(start, end, place, between):
 @pytest.mark.parametrize("end", ["local", "s3"])
 def test_a_source_that_changed_in_secret_is_not_resumed(end, place, between):
     source, destination = filled(place("local"), {"big": LARGE}), place(end)
-    interrupt(between(source, destination, rate="20MB/s"), destination)
+    interrupt(between(source, destination), destination)
     source.write("big", other := b"x" + LARGE[1:], THEN)
     assert between(source, destination).carry("big", "r")[0].resumed_from == 0
     assert (destination.files(), destination.unfinished()) == ({"big": other}, [])
@@ -194,7 +208,7 @@ def test_a_source_that_changed_in_secret_is_not_resumed(end, place, between):
 
 def test_another_workstation_resumes_without_the_journal(place, between, tmp_path):
     source, destination = filled(place("local"), {"big": LARGE}), place("ftp")
-    interrupt(between(source, destination, rate="20MB/s"), destination)
+    interrupt(between(source, destination), destination)
     with carrier_between(source, destination, tmp_path / "elsewhere") as carrier:
         assert carrier.carry("big", "r")[0].resumed_from
     assert destination.files() == {"big": LARGE}
@@ -203,7 +217,7 @@ def test_another_workstation_resumes_without_the_journal(place, between, tmp_pat
 @pytest.mark.parametrize("end", ["local", "sftp", "ftp", "s3"])
 def test_discard_removes_only_its_own_leftovers(end, place, between, tmp_path):
     source, destination = filled(place("local"), {"in/big": LARGE}), place(end)
-    carrier = between(source, destination, rate="20MB/s")
+    carrier = between(source, destination)
     interrupt(carrier, destination, "*/b*")
     (source.path / "in/big").unlink()
     assert between(destination, source).scan("in").files == {}
@@ -217,15 +231,14 @@ def test_discard_removes_only_its_own_leftovers(end, place, between, tmp_path):
 @pytest.mark.parametrize("protocol", ["sftp", "ftp", "s3", "https"])
 def test_a_silent_server_is_a_stall_and_a_restart_goes_unnoticed(protocol, place, between):
     source = filled(place(protocol), {"a": b"a", "b": b"b"})
-    carrier = between(source, place("local"), stall="1s")
+    carrier = between(source, place("local"))
     carrier.carry("a", "one")
     source.server.kill()
     source.server.start()
     carrier.carry("b", "two")
-    carrier.close()
     source.server.signal("suspend")
     try:
-        error = failure(carrier, "a")
+        error = failure(between(source, place("local"), stall="1s"), "a")
     finally:
         source.server.signal("resume")
     assert not error.permanent and "stalled" in str(error)
@@ -276,6 +289,30 @@ def test_names_need_not_be_unicode(protocol, place, between):
     between(source, middle, mode="move").carry(".", "one")
     between(middle, end).carry(".", "two")
     assert end.files() == files
+
+
+@pytest.mark.parametrize(("start", "end"), [*ROUTES, ("ftp", "ftp")])
+def test_small_files_go_in_batches(start, end, place, between):
+    files = {f"{number % 2}/{number}": noise(number * 16_384, number) for number in range(6)}
+    source, destination = filled(place(start), files), place(end)
+    results = between(source, destination, mode="move", parallel=1).carry(".", "r")
+    assert {each.path: each.sha256 for each in results} == {
+        name: hashlib.sha256(data).hexdigest() for name, data in files.items()
+    }
+    assert (source.files(), destination.files()) == ({}, files)
+    assert {destination.mtime(name) for name in files} == {THEN}
+
+
+@pytest.mark.parametrize("folder", ["plain", "forgetful"])
+def test_ftp_finds_a_change_in_a_batch_even_if_commands_sent_ahead_are_lost(
+    folder, place, between, monkeypatch
+):
+    monkeypatch.setattr(ftp_session, "PROBE_SECONDS", 0.2)
+    files = {f"{folder}/{name}": b"a" for name in "ab"}
+    source, destination = filled(place("quirky"), files), place("local")
+    source.write(f"{folder}/touched", b"a", THEN)
+    assert "touched' changed" in str(failure(between(source, destination, parallel=1), folder))
+    assert destination.files() == files
 
 
 def test_a_line_break_in_a_name_is_no_ftp_command(place, between):
@@ -398,6 +435,10 @@ def test_implicit_tls_on_a_server_that_allows_one_connection(place, between, tmp
     server = FtpServer(tmp_path / "server", "implicit")
     server.settings["max_clients"] = 1
     with server:
+        # Once this is answered, the connection that showed it to be up was accepted too.
+        with socket.create_connection(("127.0.0.1", server.port)) as last, suppress(OSError):
+            last.shutdown(socket.SHUT_WR)
+            last.recv(1)
         eventually(lambda: len(server.processes()) == 1)
         destination = server.place()
         between(filled(place("local"), TREE), destination).carry(".", "one")
@@ -439,7 +480,7 @@ def test_http_logins_redirects_and_ranges(place, between, tmp_path):
         assert not failure(carrier, "busy").permanent
         for path, words in [("plain", "without TLS"), ("x", "no file"), ("token", "cannot list")]:
             assert words in str(failure(carrier, path))
-        interrupt(between(source, destination, rate="20MB/s"), destination)
+        interrupt(between(source, destination), destination)
         carrier.carry("big", "r")
         source.endpoint["url"] = f"https://me@127.0.0.1:{server.port}"
         between(source, destination).carry("basic/a", "basic")

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from itertools import batched
 from os.path import realpath
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -13,7 +14,7 @@ from typing import NamedTuple, Self
 from ..schema.definitions import Action, Endpoint
 from ..schema.errors import DaybreakError
 from ..schema.locations import Location, locate, parse_path
-from .delivery import Delivery, Result, read_receipts
+from .delivery import BATCH_FILES, Delivery, Result, read_receipts
 from .errors import CancelledError, FileError, TransferError, explain_system_error
 from .folder import Entry, Folder, Source
 from .journal import Journal, remove_old_journals
@@ -138,6 +139,10 @@ class Carrier:
             search = Search(source, meter, self._excluded())
             if not (found := search.files(_plain(pattern))):
                 _check_exists(source)
+            rough = [path for path, it in found.items() if it.rough and it.kind == "file"]
+            for paths in batched(rough, BATCH_FILES, strict=False):
+                meter.beat()
+                found |= source.stat_together(list(paths))
             for path, entry in found.items():
                 meter.beat()
                 if entry.kind == "file" and (exact := source.exact(path, entry)):

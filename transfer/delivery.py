@@ -75,6 +75,8 @@ class Delivery:
     def run(self, files: dict[str, Entry], troubles: set[str], *, resume: bool) -> list[Result]:
         self._resume = resume
         self._failures += map(FileError, sorted(troubles)[: MOST_FAILURES // 2])
+        # Once its one file is copied, a request is over, and no later attempt wants a receipt.
+        self._alone = len(files) == 1 and not troubles
         drafts = []
         for path, entry in files.items():
             if entry.kind == "file":
@@ -177,7 +179,7 @@ class Delivery:
     def _sort_out(self, batch: list[Draft]) -> tuple[list[tuple[Draft, Result]], list[Draft]]:
         """The files that need no copy, and those that do."""
         done, wanted = [], []
-        known = self._source.exact_together({draft.path: draft.source for draft in batch})
+        known = self._source.stat_together([draft.path for draft in batch if draft.source.rough])
         for draft in batch:
             with self._minding(draft):
                 exact = known.get(draft.path) or self._source.exact(draft.path, draft.source)
@@ -282,8 +284,9 @@ class Delivery:
             parents = map(PurePosixPath, {draft.path.rpartition("/")[0] for draft, _ in verified})
             folders = {"/".join(up.parts) for each in parents for up in (each, *each.parents)}
             self._destination.sync(found, folders)
-            receipts = [(d.path, d.source.version, *structs.astuple(r)[1:]) for d, r in verified]
-            self._journal.write("receipt", receipts, durable=self._move)
+            if self._move or not self._alone:
+                notes = [(d.path, d.source.version, *structs.astuple(r)[1:]) for d, r in verified]
+                self._journal.write("receipt", notes, durable=self._move)
         for draft, result in done:
             if self._move and result.sha256:
                 try:

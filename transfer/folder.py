@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal
 
 from ..schema.definitions import Endpoint
 from ..schema.locations import locate
-from .errors import ConnectError, TakenError, TransferError, explain_system_error
+from .errors import ConnectError, FileError, TakenError, TransferError, explain_system_error
 from .journal import Journal
 
 BLOCK = 2**20
@@ -115,17 +116,30 @@ class Source(ABC):
     @abstractmethod
     def read(self, path: str, entry: Entry, offset: int = 0) -> Blocks: ...
 
-    def read_together(self, files: dict[str, Entry]) -> dict[str, bytes]:
-        """Small files, each found unchanged after it was read.
+    def stat_together(self, paths: list[str]) -> dict[str, Entry]:
+        """The `together` methods save round trips and system calls.
 
-        The `together` methods save round trips and system calls. They leave out any file that
-        gives trouble, which then goes the usual way and shows its error there.
+        They leave out any file that gives trouble, which then goes the usual way and shows its
+        error there.
         """
         return {}
 
-    def exact_together(self, listed: dict[str, Entry]) -> dict[str, Entry]:
-        """What `exact` would ask the server for."""
-        return {}
+    def read_together(self, files: dict[str, Entry]) -> dict[str, bytes]:
+        """Small files, each found unchanged after it was read."""
+        contents = {}
+        for path, entry in files.items():
+            with suppress(FileError), closing(self.read(path, entry)) as blocks:
+                # One block holds it all, so a second shows that it has grown.
+                if len(data := b"".join(islice(blocks, 2))) == entry.size:
+                    contents[path] = data
+        if self.pins_version:
+            return contents
+        now, unchanged = self.stat_together(list(contents)), {}
+        for path, data in contents.items():
+            with suppress(FileError):
+                if files[path].is_still(now.get(path) or self.stat(path)):
+                    unchanged[path] = data
+        return unchanged
 
     def begin(self) -> None:  # noqa: B027
         """A request starts: what is known of the server may be out of date."""

@@ -3,12 +3,12 @@
 import ftplib
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
-from itertools import batched, islice
+from contextlib import contextmanager, suppress
 from posixpath import dirname, join, split
 
 from ..schema.definitions import Endpoint
 from .errors import (
+    ConnectError,
     DamagedError,
     FileError,
     FullError,
@@ -34,7 +34,7 @@ class FtpFolder(Folder):
             lambda: Session(self.location, password, stall, context, implicit=implicit)
         )
         self._listings: dict[str, dict[str, Entry] | None] = {}
-        self._answers_ahead = True  # until the server has lost a command that was sent ahead
+        self._answers_ahead = True  # until the server mishandles commands that are sent ahead
 
     def remote(self, ftp: Session, path: str) -> str:
         root = self.location.folder
@@ -52,29 +52,30 @@ class FtpFolder(Folder):
                 return None
             return Entry("file", size, parse_time(ftp.ask(f"MDTM {remote}") or ""))
 
-    def _stat_together(self, paths: list[str]) -> dict[str, Entry]:
-        paths = [path for path in paths if path.isprintable()]
+    def stat_together(self, paths: list[str]) -> dict[str, Entry]:
+        paths = [path for path in paths if path.isprintable()]  # no line breaks
         if len(paths) < 2 or not self._answers_ahead:
             return {}
-        with self.trying("look at", ""):
-            ftp, sound = self.pool.take(), False
         try:
-            remotes = [self.remote(ftp, path) for path in paths]
-            answers = ftp.ask_all([f"{verb} {it}" for it in remotes for verb in ("SIZE", "MDTM")])
-            sound = True
-        except ftplib.all_errors:
+            with self.session("look at", "") as (ftp, _):
+                remotes = [self.remote(ftp, path) for path in paths]
+                answers = ftp.ask_all(
+                    [f"{verb} {it}" for it in remotes for verb in ("SIZE", "MDTM")]
+                )
+        except ConnectError:
+            raise
+        except TransferError:
+            answers = []
+        sizes, stamps = answers[::2], answers[1::2]
+        # A time in the place of a size shows answers that came out of order.
+        if not answers or any(len(size) > 17 and parse_time(size[4:]) for size in sizes):
             self._answers_ahead = False
             return {}
-        finally:
-            self.pool.give(ftp, sound=sound)
         return {
-            path: Entry("file", int(size[4:]), parse_time(time[4:].strip()))
-            for path, (size, time) in zip(paths, batched(answers, 2, strict=True), strict=True)
-            if size[:4] == "213 " and size[4:].isdecimal() and time.startswith(("213 ", "5"))
+            path: Entry("file", int(size[4:]), parse_time(stamp[4:].strip()))
+            for path, size, stamp in zip(paths, sizes, stamps, strict=True)
+            if size[:4] == stamp[:4] == "213 " and size[4:].isdecimal()
         }
-
-    def exact_together(self, listed: dict[str, Entry]) -> dict[str, Entry]:
-        return self._stat_together([path for path, entry in listed.items() if entry.rough])
 
     def inspect(self, path: str) -> Entry | None:
         """Only a listing shows links."""
@@ -126,18 +127,10 @@ class FtpFolder(Folder):
                 with data.makefile("rb") as file:
                     while block := file.read(step):
                         yield block[unwanted:]
+                        if len(block) < step:
+                            break
                         unwanted = max(0, unwanted - len(block))
                 ftp.end_data(data)
-
-    def read_together(self, files: dict[str, Entry]) -> dict[str, bytes]:
-        contents = {}
-        for path, entry in files.items() if self._answers_ahead else ():
-            with suppress(FileError), closing(self.read(path, entry)) as blocks:
-                # A second block would show that it has grown.
-                if len(data := b"".join(islice(blocks, 2))) == entry.size:
-                    contents[path] = data
-        now = self._stat_together(list(contents))
-        return {path: contents[path] for path in now if files[path].is_still(now[path])}
 
     def make_folder(self, folder: str) -> None:
         def make(remote: str) -> None:

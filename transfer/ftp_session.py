@@ -88,7 +88,8 @@ class Session(ftplib.FTP):
             return [self.getmultiline() for _ in commands]
 
     def open_data(self, command: str, offset: int = 0) -> socket.socket:
-        data = _eager(self.transfercmd(command, offset or None))
+        data = self.transfercmd(command, offset or None)
+        data.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if isinstance(self.sock, ssl.SSLSocket) and self._context:
             # Servers ask for the same session as proof that the same client is calling.
             return self._context.wrap_socket(

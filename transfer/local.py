@@ -7,7 +7,7 @@ import os
 import stat
 import threading
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from posixpath import basename, split
 
@@ -48,11 +48,12 @@ class LocalFolder(Folder):
     def beside(self, path: str) -> Iterator[tuple[int, str]]:
         """A path's open folder, and its name there."""
         folder, name = split(path)
-        descriptor = self.open_folder(folder)
-        try:
+        with _closing(self.open_folder(folder)) as descriptor:
             yield descriptor, name
-        finally:
-            os.close(descriptor)
+
+    def _reading(self, path: str) -> AbstractContextManager[int]:
+        with self.beside(path) as (folder, name):
+            return _closing(os.open(name, os.O_RDONLY | _FILE, dir_fd=folder))
 
     def _together[T](
         self, work: Callable[[int, str, str], T], paths: Collection[str]
@@ -78,49 +79,43 @@ class LocalFolder(Folder):
         return done
 
     def stat(self, path: str) -> Entry | None:
-        with self.trying("look at", path), suppress(FileNotFoundError):  # noqa: SIM117
-            with self.beside(path) as (folder, name):
-                return _entry(os.stat(name, dir_fd=folder, follow_symlinks=False))
+        with (
+            self.trying("look at", path),
+            suppress(FileNotFoundError),
+            self.beside(path) as (folder, name),
+        ):
+            return _entry(os.lstat(name, dir_fd=folder))
         return None
 
     def exists(self) -> bool:
         return self.stat(".") is not None
 
     def is_being_written(self, path: str) -> bool:
-        with (
-            suppress(OSError),
-            self.beside(path) as (folder, name),
-        ):  # a copy will say what is wrong
-            descriptor = os.open(name, os.O_RDONLY | _FILE, dir_fd=folder)
-            try:
-                return has_writer(descriptor)
-            finally:
-                os.close(descriptor)
+        with suppress(OSError), self._reading(path) as descriptor:  # a copy will say what is wrong
+            return has_writer(descriptor)
         return False
 
     def entries(self, folder: str) -> dict[str, Entry]:
         found = {}
-        with self.trying("list", folder), suppress(FileNotFoundError):  # noqa: SIM117
-            with self.beside(f"{folder}/." if folder else ".") as (descriptor, _):
-                for name in os.listdir(descriptor):
-                    with suppress(FileNotFoundError):
-                        found[name] = _entry(os.lstat(name, dir_fd=descriptor))
+        with (
+            self.trying("list", folder),
+            suppress(FileNotFoundError),
+            _closing(self.open_folder(folder)) as descriptor,
+        ):
+            for name in os.listdir(descriptor):
+                with suppress(FileNotFoundError):
+                    found[name] = _entry(os.lstat(name, dir_fd=descriptor))
         return found
 
     def read(self, path: str, entry: Entry, offset: int = 0) -> Blocks:
-        with self.trying("read", path):
-            with self.beside(path) as (folder, name):
-                descriptor = os.open(name, os.O_RDONLY | _FILE, dir_fd=folder)
-            try:
-                if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-                    raise changed(path)
-                # Asking for one byte too many shows growth, and saves a read at the end.
-                while block := os.pread(descriptor, min(STEP, entry.size - offset + 1), offset):
-                    yield block
-                    if (offset := offset + len(block)) >= entry.size:
-                        break
-            finally:
-                os.close(descriptor)
+        with self.trying("read", path), self._reading(path) as descriptor:
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                raise changed(path)
+            # Asking for one byte too many shows growth, and saves a read at the end.
+            while block := os.pread(descriptor, min(STEP, entry.size - offset + 1), offset):
+                yield block
+                if (offset := offset + len(block)) >= entry.size:
+                    break
 
     def read_together(self, files: dict[str, Entry]) -> dict[str, bytes]:
         def read(folder: int, name: str, path: str) -> bytes:
@@ -166,25 +161,29 @@ class LocalFolder(Folder):
                 missing = [path for path in (root, *root.parents) if not path.exists()]
                 root.mkdir(parents=True, exist_ok=True)
                 for path in missing:
-                    _sync_and_close(os.open(path.parent, _FOLDER))
+                    with _closing(os.open(path.parent, _FOLDER)) as parent:
+                        os.fsync(parent)
 
     def create(self, draft: Draft, offset: int) -> Sink:
         with self.trying("write", draft.path), self.beside(draft.path) as (folder, _):
             return LocalSink(self, draft, folder, offset)
 
     def remove(self, path: str) -> None:
-        with self.trying("delete", path), suppress(FileNotFoundError):  # noqa: SIM117
-            with self.beside(path) as (folder, name):
-                os.unlink(name, dir_fd=folder)
+        with (
+            self.trying("delete", path),
+            suppress(FileNotFoundError),
+            self.beside(path) as (folder, name),
+        ):
+            os.unlink(name, dir_fd=folder)
 
     def sync(self, files: Collection[str], folders: Collection[str]) -> None:
         for path in files:
-            with self.trying("sync", path), self.beside(path) as (folder, name):
-                _sync_and_close(os.open(name, os.O_RDONLY | _FILE, dir_fd=folder))
+            with self.trying("sync", path), self._reading(path) as descriptor:
+                os.fsync(descriptor)
         for path in folders:
-            with self.trying("sync", path):
+            with self.trying("sync", path), _closing(self.open_folder(path)) as descriptor:
                 try:
-                    _sync_and_close(self.open_folder(path))
+                    os.fsync(descriptor)
                 except OSError as error:
                     if error.errno != errno.EINVAL:  # some network shares cannot sync a folder
                         raise
@@ -303,8 +302,9 @@ def _rename(folder: int, old: str, new: str, *, replace: bool) -> None:
         os.unlink(old, dir_fd=folder)
 
 
-def _sync_and_close(descriptor: int) -> None:
+@contextmanager
+def _closing(descriptor: int) -> Iterator[int]:
     try:
-        os.fsync(descriptor)
+        yield descriptor
     finally:
         os.close(descriptor)

@@ -16,6 +16,7 @@ from .errors import TransferError, explain_system_error
 
 # Put first, since processors have instructions for them.
 CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
+PACKET_BYTES = 32_768
 PROBE_SECONDS = 5
 
 
@@ -29,6 +30,29 @@ class Witness(asyncssh.SSHClient):
     ) -> bool:
         self.offered = key
         return False
+
+
+class Gatherer:
+    """Joins the requests of one turn of the loop, since a packet costs more than a request."""
+
+    def __init__(self, writer: asyncssh.SSHWriter[bytes]) -> None:
+        self._writer = writer
+        self._requests: list[bytes] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._writer, name)
+
+    def write(self, request: bytes) -> None:
+        if not self._requests:
+            self._writer.channel.get_loop().call_soon(self._flush)
+        self._requests.append(request)
+        if len(request) > PACKET_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        data, self._requests = b"".join(self._requests), []
+        if not self._writer.is_closing():
+            self._writer.write(data)
 
 
 class Ssh:
@@ -71,7 +95,7 @@ class Ssh:
         except asyncssh.PermissionDenied:
             fix = "check the URL's user and the `secret`"
             raise TransferError(f"the server refused the login; {fix}", permanent=True) from None
-        return await self._connection.start_sftp_client(path_encoding=None)
+        return await _start_sftp(self._connection)
 
     def run[T](self, work: Awaitable[T], seconds: float | None = None) -> T:
         return self.loop.run_until_complete(asyncio.wait_for(work, seconds or self._stall))
@@ -90,6 +114,17 @@ class Ssh:
         with suppress(Exception):
             self.run(_end_tasks(), 1)
         self.loop.close()
+
+
+async def _start_sftp(connection: asyncssh.SSHClientConnection) -> asyncssh.SFTPClient:
+    async def open_gathering(**options: Any) -> tuple[Any, ...]:
+        writer, *readers = await open_session(**options)
+        return Gatherer(writer), *readers
+
+    # asyncssh takes no writer as an argument, but gets its own by this public method.
+    open_session = connection.open_session
+    connection.open_session = open_gathering  # type: ignore[method-assign,assignment]
+    return await connection.start_sftp_client(path_encoding=None)
 
 
 async def _end_tasks() -> None:
