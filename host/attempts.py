@@ -29,9 +29,13 @@ def boot_id() -> str:
 
 
 def attempt_path(folder: Path, run_id: str, attempt: int) -> str:
+    return f"{folder}/{attempt_name(run_id, attempt)}"
+
+
+def attempt_name(run_id: str, attempt: int) -> str:
     """A name holds no dot and at most 100 characters, so this is unique and fits 255 bytes."""
     stream, job, day, instance = RunId.parse(run_id)
-    return f"{folder}/{day}/{stream}.{job}.{instance}.{attempt}"
+    return f"{day}/{stream}.{job}.{instance}.{attempt}"
 
 
 def open_appending(path: str) -> int:
@@ -45,7 +49,7 @@ def open_appending(path: str) -> int:
 
 def claim(marker: int) -> bool:
     """Lock an open marker. True if no wrapper has it, and none ever started the job."""
-    return _lock(marker, fcntl.LOCK_EX) and os.fstat(marker).st_size == 0
+    return _lock(marker, fcntl.LOCK_EX) and os.lseek(marker, 0, os.SEEK_END) == 0
 
 
 def _lock(marker: int, kind: int) -> bool:
