@@ -74,7 +74,8 @@ def insist_on_ok(progress: Progress, pattern: str) -> None:
 
 
 def tally(progress: Progress) -> str:
-    return ", ".join(f"{number:,} {state}" for state, number in progress.counts.items() if number)
+    counts = sorted(progress.counts.items())
+    return ", ".join(f"{number:,} {state}" for state, number in counts if number)
 
 
 @contextmanager
