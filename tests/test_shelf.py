@@ -98,3 +98,11 @@ def test_the_shelf_holds_only_the_days_that_matter():
     assert not in_memory(site)
     days = sorted(name.partition("@")[2] for name in site.world.master.node.plan.memory.shelf)
     assert days == ["2027-03-11", "2027-03-12", "2027-03-13", "2027-03-14"]
+
+
+def test_an_apply_reaches_the_streams_that_wait_for_a_changed_one():
+    streams = "next: {schedule: daily, jobs: {j: {run: x, after: {job: s/a, state: failed}}}}"
+    site = Example("a: {run: x, schedule: {weekdays: mon}}\nb: {}", streams=streams)
+    site.change("a: {run: exit 1}\nb: {}")
+    site.until(f"{TUESDAY} 01:00")
+    assert site.states(f"a@{TUESDAY}", f"next/j@{TUESDAY}") == "failed:exit ok"
