@@ -6,7 +6,9 @@ All text passes through `printable` and none is read as markup, since much of it
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from itertools import batched, chain
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -26,7 +28,7 @@ STYLES = {
     "skipped": "dim",
 }
 _STYLED_COLUMNS = {"STATE", "LINK", "LEVEL"}
-_RICH_ROWS = 1000  # beyond this, colour is not worth the wait
+_ROWS_AT_ONCE = 10_000  # a longer table may widen as it goes, since it is never held whole
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -50,7 +52,11 @@ def write(data: bytes) -> None:
 
 
 def show(lines: Iterable[str]) -> None:
-    text = "".join(f"{printable(line)}\n" for line in lines)
+    _show_as_they_are(map(printable, lines))
+
+
+def _show_as_they_are(lines: Iterable[str]) -> None:
+    text = "".join(f"{line}\n" for line in lines)
     write(text.encode(sys.stdout.encoding, "backslashreplace"))
 
 
@@ -91,26 +97,37 @@ def answer_table(
 def show_table(columns: str, rows: Iterable[Sequence[object]]) -> None:
     """`columns` are the headings, with spaces between them. No cell is ever cut or wrapped."""
     headings = columns.upper().split()
-    cells = [["-" if it in (None, "") else printable(str(it)) for it in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)]
-    lines = ([*map(str.ljust, row, widths, strict=True)] for row in (headings, *cells))
-    if sys.stdout.isatty() and len(cells) <= _RICH_ROWS:
-        _show_in_colour(headings, lines)
-    else:
-        show("  ".join(line).rstrip() for line in lines)
+    cells = (["-" if it in (None, "") else printable(str(it)) for it in row] for row in rows)
+    widths, is_styled = (
+        [0] * len(headings),
+        sys.stdout.isatty() and os.environ.get("TERM") != "dumb",
+    )
+    for block in batched(chain([headings], cells), _ROWS_AT_ONCE, strict=False):
+        widths = [
+            max(width, *map(len, column)) for width, *column in zip(widths, *block, strict=True)
+        ]
+        lines = []
+        for row in block:
+            padded = [*map(str.ljust, row, widths, strict=True)]
+            if is_styled and row is not headings:
+                padded = [*map(_coloured, headings, padded, strict=True)]
+            line = "  ".join(padded).rstrip()
+            lines.append(_painter("bold")(line) if is_styled and row is headings else line)
+        _show_as_they_are(lines)
 
 
-def _show_in_colour(headings: list[str], lines: Iterable[list[str]]) -> None:
-    from rich.text import Text
+def _coloured(heading: str, cell: str) -> str:
+    style = heading in _STYLED_COLUMNS and STYLES.get(cell.partition(" ")[0])
+    return _painter(style)(text := cell.rstrip()) + cell[len(text) :] if style else cell
 
-    def styled(heading: str, cell: str) -> Text:
-        return Text(cell, STYLES.get(cell.split(" ")[0], "") if heading in _STYLED_COLUMNS else "")
 
-    texts = [Text("  ").join(map(styled, headings, line, strict=True)) for line in lines]
-    texts[0].stylize("bold")
-    for text in texts:
-        text.rstrip()
-    console().print(Text("\n").join(texts), soft_wrap=True)
+@cache
+def _painter(style: str) -> Callable[[str], str]:
+    """Rich's console would take longer over a table than all the rest of the command."""
+    from rich.style import Style
+
+    parsed = Style.parse(style)
+    return (parsed.without_color if os.environ.get("NO_COLOR") else parsed).render
 
 
 def moment(timestamp: str | None, day: str | None = None) -> str | None:
