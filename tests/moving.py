@@ -4,11 +4,10 @@ import os
 import random
 import signal
 import threading
-from collections import defaultdict
 from contextlib import contextmanager, suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import quote
+from urllib.parse import unquote
 
 import psutil
 import pytest
@@ -29,12 +28,12 @@ class Tap(Place):
     DROP = MIB // 4
 
     def __init__(self, path):
-        self.gates = defaultdict(threading.Event)
+        self._gates = {}
         tap = self
 
         class Handler(SimpleHTTPRequestHandler):
             def copyfile(self, file, connection):
-                gate, size = tap.gates[self.path[1:]], os.fstat(file.fileno()).st_size
+                gate, size = tap._gate(unquote(self.path[1:])), os.fstat(file.fileno()).st_size
                 with suppress(ConnectionError):
                     while file.tell() < size // 2:
                         connection.write(file.read(tap.DROP))
@@ -49,13 +48,12 @@ class Tap(Place):
         self.server.socket.listen(100)
         super().__init__(path, {"url": f"http://{HOST}:{self.server.server_port}"})
 
-    def write(self, name, data):
-        self.gates[quote(name)].clear()
-        super().write(name, data)
-
     def open(self, *names):
         for name in names:
-            self.gates[quote(name)].set()
+            self._gate(name).set()
+
+    def _gate(self, name):
+        return self._gates.setdefault(name, threading.Event())
 
 
 @pytest.fixture
@@ -63,8 +61,7 @@ def tap(tmp_path):
     tap = Tap(tmp_path / "tap")
     threading.Thread(target=tap.server.serve_forever, args=(0.05,)).start()
     yield tap
-    for gate in tap.gates.values():
-        gate.set()
+    tap.open(*os.listdir(tap.path))
     tap.server.shutdown()
     tap.server.server_close()
 
@@ -79,7 +76,10 @@ class Lane:
     def put(self, size, *names):
         files = {name: random.Random(name).randbytes(int(size)) for name in names}
         for name, data in files.items():
-            self.source.write(name, data)
+            # Whole or absent, for a watch that is quick to settle.
+            (aside := self.main.folder / "aside").write_bytes(data)
+            (self.source.path / name).parent.mkdir(parents=True, exist_ok=True)
+            aside.replace(self.source.path / name)
         return files
 
     def request(self, *paths, priority=50):

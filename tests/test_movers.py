@@ -13,6 +13,9 @@ import pytest
 from moving import MIB
 from sites import days_after, eventually
 
+from daybreak.schema.requests import Steer
+from daybreak.schema.views import Steered
+
 
 def most_at_once(views):
     return max(sum(it.started <= each.started < it.ended for it in views) for each in views)
@@ -22,20 +25,23 @@ def by_start(views):
     return sorted(views, key=lambda it: it.started)
 
 
-def test_the_model_case(site):
-    lane = site.lane("model", concurrency=3, countdown="2s", rate="1MiB/s")
-    files = lane.put(4 * MIB, "a", "b", "c") | lane.put(3 * MIB, "d") | lane.put(MIB, "e")
+def test_the_model_case(site, tap):
+    lane = site.lane("model", tap, concurrency=3, countdown="5s")
+    files = lane.put(MIB, *"abcde")
     ids = site.main.cli("transfer", "model", *files).stdout.split()
     queued = eventually(lambda: (views := lane.views())[-1].starts_at and views)
     assert [(it.id, it.state) for it in queued] == [(each, "queued") for each in ids]
     assert not lane.agents()
 
     lane.await_copying("c")
-    assert lane.agents() == {"model.agent-1", "model.agent-2"}
+    eventually(lambda: lane.agents() == {"model.agent-1", "model.agent-2"})
+    for done, following in ("ad", "be"):
+        tap.open(done)
+        lane.await_copying(following)
+    tap.open(*files)
 
     views = lane.await_done(5)
-    assert [it.mover for it in views[:4]] == ["main", "agent-1", "agent-2", "main"]
-    assert views[4].mover.startswith("agent-")
+    assert [it.mover for it in views] == ["main", "agent-1", "agent-2", "main", "agent-1"]
     assert (by_start(views), most_at_once(views)) == (views, 3)
     assert datetime.fromisoformat(views[0].started) >= datetime.fromisoformat(queued[0].starts_at)
     assert lane.destination.files() == files
@@ -66,13 +72,14 @@ def test_one_request_launches_no_agent_and_its_log_lists_each_checksum(site):
     ]
 
 
-def test_shared_movers_work_in_one_process_however_many_they_are(site):
+def test_shared_movers_work_in_one_process_however_many_they_are(site, tap):
     count = min(32, os.process_cpu_count() + 4) + 1  # more than asyncio has threads
-    lane = site.lane("shared", concurrency=count, agents="shared", rate="1MiB/s")
-    files = lane.put(2.5 * MIB, *(f"f{n}" for n in range(count + 1)))
+    lane = site.lane("shared", tap, concurrency=count, agents="shared")
+    files = lane.put(MIB, *(f"f{n}" for n in range(count + 1)))
     lane.request(*files)
     eventually(lambda: len(lane.destination.unfinished()) == count)
     assert not lane.agents()
+    tap.open(*files)
     views = lane.await_done(count + 1)
     assert {it.mover for it in views} == {"main", *(f"agent-{n}" for n in range(1, count))}
     assert (most_at_once(views), {it.attempts for it in views}) == (count, {1})
@@ -123,7 +130,7 @@ def test_stops_that_race_with_claims_and_sweeps_lose_nothing(site):
     (request,) = lane.request("a")
     for pause in (0, 0.002, 0.01, 0.05, 0.2):
         time.sleep(pause)
-        lane.steer("cancel", request)
+        site.main.client.post("steer", Steer(verb="cancel", runs=[request]), Steered)  # or too late
         if lane.await_view("a", lambda it: it.state in ("cancelled", "done")).state == "done":
             os.remove(lane.destination.path / "a")
         lane.steer("rerun", request)
@@ -157,9 +164,13 @@ def test_bad_requests_are_refused_and_failures_alert(site):
     assert re.fullmatch(r"identical \w{64} 10 'good'", delivered) and "'taken' exists" in failure
 
 
-def test_progress_bars_on_a_terminal(site):
-    lane = site.lane("bars", rate="1MiB/s")
-    files = lane.put(2 * MIB, "[bold]" + "long" * 30) | lane.put(1, "next")
+def test_progress_bars_on_a_terminal(site, tap):
+    def plain(shown):
+        return re.sub(r"\x1b\[[\d;?]*\w", "", shown.decode(errors="replace"))
+
+    lane = site.lane("bars", tap)
+    files = lane.put(40 * MIB, "[bold]" + "long" * 30) | lane.put(1, "next")
+    bar = re.compile(r"\[bold\]long.*━.* main +\d+% of 40.0 MiB +[\d.]+ .iB/s, \S+ left")
     screen, terminal = pty.openpty()
     command = site.main.command("transfer", "bars", *files, "--wait")
     env = os.environ | {"TERM": "xterm", "COLUMNS": "80"}
@@ -169,11 +180,12 @@ def test_progress_bars_on_a_terminal(site):
         with open(screen, "rb", 0) as file, suppress(OSError):  # EIO, once it has ended
             while chunk := file.read(65536):
                 shown += chunk
-    text = re.sub(r"\x1b\[[\d;?]*\w", "", shown.decode())
+                if bar.search(text := plain(shown)) or b"50%" in chunk:
+                    tap.open(*files)
     assert waiting.returncode == 0
-    assert re.search(r"\[bold\]long.*━.* main +\d+% of 2.0 MiB +[\d.]+ .iB/s, \S+ left", text)
+    assert bar.search(text)
     assert re.search(r"next .* queued", text) and "0 of 2" in text
-    assert text.rstrip().endswith("2 files, 2.0 MiB, verified")
+    assert text.rstrip().endswith("2 files, 40.0 MiB, verified")
 
 
 def test_a_long_queue_keeps_its_order(site):
@@ -214,7 +226,7 @@ def test_transfer_jobs(site):
 
 
 def test_a_watch_requests_each_settled_file_once_for_each_size_and_time(site):
-    lane = site.lane("drop", watch="**/*.csv", settle="1500ms", apply=False)
+    lane = site.lane("drop", watch="**/*.csv", settle="2s", apply=False)
     files = lane.put(10, "old.csv", "deep/a[1].csv")
     lane.put(10, "other.txt")
     lane.source.write("caf\udce9.csv", b"")
@@ -273,8 +285,9 @@ def test_an_action_that_shrinks_or_goes_in_the_middle_of_a_copy(site, agents):
 def test_requests_and_watches_go_on_without_the_master_and_across_new_day(site):
     lane = site.lane("alone", rate="1MiB/s", watch="*.csv", settle="0s")
     files = lane.put(2 * MIB, "a") | lane.put(10, "b", "held")
-    held = lane.request(*files)[-1]
-    lane.steer("hold", held)
+    with site.frozen("mover", "main"):
+        held = lane.request(*files)[-1]
+        lane.steer("hold", held)
     with site.without("master"):
         files |= lane.put(10, "new.csv")
         eventually(lambda: lane.destination.files().keys() == {"a", "b", "new.csv"})

@@ -39,14 +39,19 @@ def read_if_there(path):
 
 
 def test_a_copy_outlasts_the_consumer_timeout_its_agent_and_the_broker(site, place):
-    lane = site.lane("long", destination=place("sftp"), mode="move", rate="1MiB/s")
+    there = place("sftp")
+    lane = site.lane("long", destination=there, mode="move", rate="2MiB/s", stall="10m")
     files = lane.put(12 * MIB, "a") | lane.put(10, "b")
     lane.request(*files)
-    lane.await_copying("a")
-    outlast_the_consumer_timeout(site.main)
-    for role in ("agent", "broker"):
-        assert lane.source.files() == files and "a" not in lane.destination.files()
-        site.restart(role)
+    eventually(there.unfinished)
+    there.server.signal("suspend")
+    try:
+        outlast_the_consumer_timeout(site.main)
+        for role in ("agent", "broker"):
+            assert lane.source.files() == files and "a" not in there.files()
+            site.restart(role)
+    finally:
+        there.server.signal("resume")
     assert [it.attempts for it in lane.await_done(2)] == [1, 1]
     assert (lane.source.files(), lane.destination.files()) == ({}, files)
 
@@ -56,7 +61,7 @@ def test_moves_resume_after_their_mover_and_their_servers_are_killed(site, place
     lanes = [site.lane(it, destination=place(it), **keys) for it in ("sftp", "ftps", "s3")]
     site.apply()
     for lane in lanes:
-        files = lane.put(40 * MIB, "a")
+        files = lane.put(80 * MIB, "a")
     for lane in lanes:
         lane.request("a")
 
@@ -75,6 +80,9 @@ def test_moves_resume_after_their_mover_and_their_servers_are_killed(site, place
     for lane in lanes:
         eventually(lambda lane=lane: lane.events("transfer.retrying")[1:])
     assert nothing_is_lost_or_partial()
+    for lane in lanes:
+        del site.definitions["actions"][lane.name]["rate"]
+    site.apply()
     for lane in lanes:
         lane.destination.server.start()
     for lane in lanes:

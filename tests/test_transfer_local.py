@@ -14,7 +14,7 @@ from servers import Place
 
 from daybreak.publishers import sources
 from daybreak.schema.errors import RefusedError
-from daybreak.transfer import matching
+from daybreak.transfer import local, matching
 from daybreak.transfer.carrier import Carrier
 from daybreak.transfer.errors import TransferError
 from daybreak.transfer.ftp_listing import parse_list
@@ -115,6 +115,14 @@ def test_a_file_is_not_moved_from_under_its_writer(source, destination, carrier)
     assert list(carrier().scan("*", survey).files) == ["a"]
     carrier(mode="move").carry("*", "r")
     assert (source.files(), destination.files()["a"]) == ({}, b"a and the rest")
+
+
+def test_a_file_that_is_finished_during_a_scan_is_not_seen_at_its_old_size(
+    source, carrier, monkeypatch
+):
+    fill(source, ["a"])
+    monkeypatch.setattr(local, "has_writer", lambda _: meddle(source.path / "a", "append"))
+    assert carrier().scan("*").files == {}
 
 
 def test_a_source_that_is_opened_during_its_move_is_kept(source, carrier):

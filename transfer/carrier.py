@@ -147,7 +147,7 @@ class Carrier:
                 meter.beat()
                 if entry.kind == "file" and (exact := source.exact(path, entry)):
                     seen = _sighting(exact)
-                    is_open = finished.get(path) != seen and source.is_being_written(path)
+                    is_open = finished.get(path) != seen and _is_unfinished(source, path, exact)
                     (survey.unfinished if is_open else survey.files)[path] = seen
             survey.troubles.extend(self._printable(each) for each in sorted(search.troubles))
             return survey
@@ -268,6 +268,13 @@ def fetch_host_key(url: str, timeout: float = 20) -> str:
 
 def _sighting(entry: Entry) -> Sighting:
     return Sighting(entry.size, entry.mtime_ns or 0)
+
+
+def _is_unfinished(source: Source, path: str, listed: Entry) -> bool:
+    # Its writer may have added the rest, and closed it, since the listing.
+    return source.is_being_written(path) or (
+        source.local and not listed.is_still(source.stat(path))
+    )
 
 
 def _resolved(endpoint: Endpoint) -> Location:
