@@ -162,7 +162,9 @@ class Chaos:
         return None if None in found else [run for runs in found for run in runs]
 
     def _figures(self, mended):
-        now, events = time.monotonic(), self._site.main.events()
+        now = time.monotonic()
+        self._site.main.await_log()
+        events = self._site.main.events()
         counts = Counter(it["event"] for it in events)
         restarts = (it["message"] for it in events if it["event"] == "process.restarted")
         ledger, last_wave = self._work.ledger, ["+", f"go-{self._options.faults - 1}"]

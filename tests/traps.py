@@ -63,15 +63,15 @@ def _trap_master(folder):
 def _trap_agent(folder):
     from daybreak.host.jobs import Jobs
 
-    start = Jobs.start
+    start = Jobs.start_all
 
-    def die_or_start(self, order, attempt):
+    def die_or_start(self, attempts):
         if (trap := folder / "die-before-spawn").exists():
             trap.unlink()
             _die()
-        start(self, order, attempt)
+        start(self, attempts)
 
-    Jobs.start = die_or_start
+    Jobs.start_all = die_or_start
 
 
 def _hurry_supervisor(folder):
