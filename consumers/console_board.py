@@ -19,7 +19,7 @@ from .run_views import run_view, workstations_in
 
 STREAMS_OFFERED = 200
 _ORDER = ("failed", "late", "held", "running", "waiting", "skipped", "ok")
-_EXPLAINING_SECONDS = 0.06
+_EXPLAINING_SECONDS = 0.04
 
 
 class _Section(NamedTuple):

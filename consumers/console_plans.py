@@ -1,6 +1,7 @@
 """The console's views of the definitions: the forecast, the streams, and what a version changed."""
 
 from collections import Counter
+from collections.abc import Callable
 from datetime import date, timedelta
 from itertools import islice
 
@@ -13,7 +14,6 @@ from ..schema.definitions import Definitions
 from ..schema.differences import compare
 from ..schema.errors import RefusedError
 from ..schema.views import Difference
-from ..store.reading import Reader
 from .facts import StoredFacts
 
 _NAMES_IN_A_DAY = 3
@@ -90,9 +90,11 @@ def streams(
     return c.Streams(views, len(names))
 
 
-def differences(store: Reader, request: c.GetDifferences) -> list[Difference]:
+def differences(
+    read: Callable[[int], Definitions | None], request: c.GetDifferences
+) -> list[Difference]:
     base = request.version - 1 if request.base is None else request.base
-    old, new = store.definitions(base), store.definitions(request.version)
+    old, new = read(base) if base else None, read(request.version)
     if new is None or (base and old is None):
         missing = base if new else request.version
         raise RefusedError(f"there is no version {missing}; see `daybreak versions`")

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from ..plan.ordering import Planner
 from ..schema import console as c
+from ..schema.definitions import Definitions
 from ..schema.errors import RefusedError
 from ..schema.runs import Run
 from ..store.reading import Reader
@@ -24,10 +25,12 @@ class ConsoleViews:
         store: Reader,
         runs: RunViews,
         planner: Callable[[StoredFacts], Planner | None],
+        definitions: Callable[[int], Definitions | None],
         *,
         master: bool,
     ) -> None:
         self._store, self._runs, self._planner, self._master = store, runs, planner, master
+        self._definitions = definitions
         self._wiring = lru_cache(_VERSIONS_KEPT)(self._read_wiring)
 
     def answer(self, facts: StoredFacts, request: object) -> object:
@@ -57,12 +60,9 @@ class ConsoleViews:
             case c.GetForecast() if self._master:
                 return console_plans.forecast(facts, self._planner(facts), request)
             case c.GetStreams() if self._master:
-                planner = self._planner(facts)
-                return console_plans.streams(
-                    facts, planner.definitions if planner else None, request
-                )
+                return console_plans.streams(facts, self._definitions(facts.setup.version), request)
             case c.GetDifferences() if self._master:
-                return console_plans.differences(store, request)
+                return console_plans.differences(self._definitions, request)
         return None
 
     def _targets(self, facts: StoredFacts, request: c.GetEffect) -> list[Run]:
@@ -86,5 +86,5 @@ class ConsoleViews:
         return Walk(self._store, facts, self._wiring, most)
 
     def _read_wiring(self, version: int) -> Wiring | None:
-        definitions = self._store.definitions(version)
+        definitions = self._definitions(version)
         return Wiring(definitions) if definitions else None

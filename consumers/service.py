@@ -1,6 +1,7 @@
 """A service: one of the competing consumers that answer views and pass on changes."""
 
 import asyncio
+import gc
 from datetime import date
 from typing import NamedTuple, NoReturn
 
@@ -16,6 +17,7 @@ from ..host.pulse import Pulse
 from ..plan.ordering import Planner
 from ..schema import requests as r
 from ..schema.advice import advise
+from ..schema.definitions import Definitions
 from ..schema.envelopes import AnyRequest, Call, Install, Reply
 from ..schema.errors import DaybreakError, InvalidError, RefusedError, UnreachableError
 from ..schema.patterns import Pattern
@@ -47,7 +49,10 @@ class Service:
         self._home, self._post, self._store = home, post, store
         self._master = post.identity.master
         self._runs = RunViews(store, self._planner)
-        self._console = ConsoleViews(store, self._runs, self._planner, master=self._master)
+        self._known_definitions: dict[int, Definitions] = {}
+        self._console = ConsoleViews(
+            store, self._runs, self._planner, self._definitions, master=self._master
+        )
         self._known_planner: Planner | None = None
         self._deliveries: asyncio.Queue[Delivery] = asyncio.Queue()
         queue = post.names.queue(post.workstation, "services")
@@ -112,8 +117,7 @@ class Service:
             case r.ListPublishers() if self._master:
                 return site_views.publishers(store, self._post.names)
             case r.ListNames():
-                planner = self._planner(facts)
-                return names(facts, planner.definitions if planner else None, request)
+                return names(facts, self._definitions(facts.setup.version), request)
             case r.GetRoute():
                 return site_views.route(facts, request)
             case r.GetAdvice():
@@ -170,16 +174,25 @@ class Service:
             raise UnreachableError(f"the output is on {workstation}, whose link is down")
         return Forward(workstation, "calls", read)
 
+    def _definitions(self, version: int) -> Definitions | None:
+        """The last that was read is kept, since a big one takes a while to decode."""
+        if version not in self._known_definitions and (found := self._store.definitions(version)):
+            self._known_definitions = {version: found}
+        return self._known_definitions.get(version)
+
     def _planner(self, facts: StoredFacts) -> Planner | None:
         setup, known = facts.setup, self._known_planner
         if self._master and setup.version and not (known and known.version == setup.version):
-            self._known_planner = planner_for(self._store.definitions(setup.version), setup)
+            self._known_planner = planner_for(self._definitions(setup.version), setup)
         return self._known_planner
 
 
 async def main(home: Home, pulse: Pulse, name: str) -> None:
     post = Post(home)
     service = Service(home, post, await wait_for_store(home, pulse))
+    # Big definitions are a million objects, which frequent collections would visit again and again.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 10)
     session = post.connect(f"service {name}", [service.consumer])
     await asyncio.gather(session.run(), service.run(), keep_pulse(pulse, post))
 

@@ -90,7 +90,7 @@ def world(place, tmp_path_factory):
         store.add_events(EVENTS, TODAY)
         store.commit()
         of_runs = RunViews(store, lambda _: planner)
-        views = ConsoleViews(store, of_runs, lambda _: planner, master=True)
+        views = ConsoleViews(store, of_runs, lambda _: planner, store.definitions, master=True)
 
         def ask(request):
             facts = StoredFacts(home, store, Access(), master=True)
