@@ -50,7 +50,9 @@ class StoredFacts:
         return self._members[target]
 
     def _expect(self, found: list[Run]) -> None:
-        self._awaited += (each.target for run in found for each in run.order.predecessors)
+        for run in found:
+            if len(predecessors := run.order.predecessors) > _FEW:
+                self._awaited += (each.target for each in predecessors)
 
     def _read_ahead(self) -> None:
         """A query for each of a wide fan's runs would take ten times as long."""
