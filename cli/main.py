@@ -13,7 +13,7 @@ from typer.core import TyperGroup
 
 from ..schema.errors import DaybreakError, InvalidError
 from .options import shared_options
-from .shortcuts import take_shortcuts
+from .shortcuts import QUICK, plain_call
 from .terminal import say, show
 
 
@@ -59,10 +59,15 @@ COMMANDS = {
 
 
 def main() -> None:
-    take_shortcuts()
     atexit.register(gc.freeze)  # or the interpreter's last collections visit every module
     try:
-        build(sys.argv[1:])(prog_name="daybreak")
+        name, *words = sys.argv[1:] or [""]
+        if name in QUICK and (call := plain_call(_load(name), words)):
+            call()
+        else:
+            build(sys.argv[1:])(prog_name="daybreak")
+    except KeyboardInterrupt:
+        sys.exit(130)
     except Exception as error:
         if os.environ.get("DAYBREAK_DEBUG"):
             raise
@@ -78,8 +83,7 @@ def build(arguments: list[str]) -> Any:
     app.callback(no_args_is_help=True, epilog="Example: `daybreak up site.yaml`")(_root)
     named = _command_name(arguments)
     for name in [named] if named in COMMANDS else COMMANDS:
-        module, panel, _ = COMMANDS[name]
-        command = getattr(import_module(f".{module}", __package__), _identifier(name))
+        command, panel = _load(name), COMMANDS[name].panel
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, rich_help_panel=panel)
         else:
@@ -87,6 +91,10 @@ def build(arguments: list[str]) -> Any:
     root = typer.main.get_command(app)
     _lend_options(root)
     return root
+
+
+def _load(name: str) -> Any:
+    return getattr(import_module(f".{COMMANDS[name].module}", __package__), _identifier(name))
 
 
 def _identifier(command: str) -> str:

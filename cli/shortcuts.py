@@ -1,34 +1,41 @@
-"""Spares plain arguments their trip through pydantic, whose import is a third of a command's time.
+"""Calls the quickest commands without Typer, whose checks import pydantic and double their time.
 
-Only a value that is plainly right is taken here. Typer judges all others, and words the errors.
+Only a line that is plainly right is taken here. Typer reads all others, and words the errors.
 """
 
+import inspect
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import get_type_hints
 
-from typer.core import TyperArgument, TyperOption
+import msgspec
 
+from .options import given
 
-class _Shortcut:
-    def coerce(self, value: object, param: Any, ctx: object) -> object:
-        if value is None:
-            return None
-        described = param.type_descriptor
-        info = described.parameter_info
-        rules = (info.parser, info.pattern, info.min_length, info.max_length)
-        if isinstance(value, str) and value.isascii() and all(it is None for it in rules):
-            if described.validation_annotation is str:
-                return value
-            if value in (choices := described.choices or ()):
-                return choices[choices.index(value)]
-            if param.name == "home" and os.access(value, os.R_OK):
-                return Path(value)
-        usual = super(type(param), param).get_runtime_param()  # type: ignore[misc]
-        return usual.coerce(value, param=param, ctx=ctx)
+QUICK = ("runs", "why", "status")  # at most their first parameter is an argument
 
 
-def take_shortcuts() -> None:
-    """A Typer that no longer asks for `get_runtime_param` is only slower."""
-    for kind in (TyperArgument, TyperOption):
-        setattr(kind, "get_runtime_param", _Shortcut)  # noqa: B010
+def plain_call(command: Callable[..., None], words: list[str]) -> Callable[[], None] | None:
+    signature, kinds = inspect.signature(command), get_type_hints(command)
+    options = {f"--{name}": name for name in [*list(signature.parameters)[1:], "home"]}
+    arguments, values, left = [], {}, iter(words)
+    for word in left:
+        if word in options:
+            values[options[word]] = next(left, "-")
+        elif word != "--json":
+            arguments.append(word)
+    texts, home = [*arguments, *values.values()], values.pop("home", None)
+    if len(arguments) > 1 or any(it.startswith("-") or not it.isascii() for it in texts):
+        return None
+    if home is not None and not os.access(home, os.R_OK):
+        return None
+    try:
+        # Strictly, so that numbers and flags, which may have rules of their own, do not pass.
+        typed = {name: msgspec.convert(text, kinds[name]) for name, text in values.items()}
+        signature.bind(*arguments, **typed)
+    except msgspec.ValidationError, TypeError:
+        return None
+    given.home, given.json = Path(home) if home else None, "--json" in words
+    return partial(command, *arguments, **typed)
