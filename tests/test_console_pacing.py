@@ -33,7 +33,7 @@ def test_lone_changes_are_shown_at_once(cost):
 @pytest.mark.parametrize("cost", [0.01, 0.1, 0.5])
 def test_a_torrent_is_sampled_within_a_small_share(cost):
     times = looks(cost, lambda now: int(1000 * max(0, now - 2)), 62)
-    assert cost * len(times) / 60 < 0.11
+    assert cost * len(times) / 60 < 0.08
     assert max(after - before for before, after in pairwise(times)) < 8
 
 
