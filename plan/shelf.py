@@ -68,7 +68,7 @@ class ShelvingGraph(Graph):
 
     def shelve_some(self, now: float, today: str, is_needed: Callable[[Run], bool]) -> None:
         """Call between turns, when the store has all that is in memory."""
-        self._now, self._today = now, today
+        self._today = today
         for name in list(islice(self._leaving, _RUNS_IN_A_TURN)):
             self._strike(name)
         left = _RUNS_IN_A_TURN
@@ -78,6 +78,7 @@ class ShelvingGraph(Graph):
             left -= len(members) + 1
             if members and not any(map(is_needed, members)) and not self._may_turn(members):
                 self._shelve(idle, members)
+        self._now = now  # last, so that what a long turn has just used does not look idle
 
     @property
     def has_work(self) -> bool:

@@ -106,3 +106,16 @@ def test_an_apply_reaches_the_streams_that_wait_for_a_changed_one():
     site.change("a: {run: exit 1}\nb: {}")
     site.until(f"{TUESDAY} 01:00")
     assert site.states(f"a@{TUESDAY}", f"next/j@{TUESDAY}") == "failed:exit ok"
+
+
+def test_an_instance_is_not_idle_because_its_turn_was_long(monkeypatch):
+    """Or one that takes a second to read would be shelved and read again in every turn."""
+    site = Example("a: {run: x}")
+    monkeypatch.setattr(ShelvingGraph, "room", Room(0, 0, 1))
+    engine, now = site.world.master.node.engine, site.world.now
+    assert f"s/a@{TUESDAY}" in engine.plan.runs
+    engine.begin(now + 5)
+    assert f"s/a@{TUESDAY}" in set(engine.plan.runs)
+    assert engine.next_turn == 0
+    engine.begin(now + 5)
+    assert f"s/a@{TUESDAY}" not in set(engine.plan.runs)
