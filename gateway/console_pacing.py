@@ -9,7 +9,7 @@ import math
 _TORRENT = 100  # events a second
 _SHARE, _SHARE_IN_A_TORRENT = 0.6, 0.05
 _SAVED_SECONDS = 1.5  # the share of so long may be spent at once
-_HIGHEST_PRICE = 0.38  # bounds the pause between looks
+_HIGHEST_PRICE = 0.5  # bounds the pause between looks
 _LONGEST_DOUBT = 0.3
 _PRICE_HALF_LIFE = 15.0
 
