@@ -34,12 +34,25 @@ unset OLDPWD; shift 2
 {body}
 _end $?"""
 _SCRIPT = '(exec </dev/null 3>&-; unset -f _end; eval "shift;$1")'
+_COMMAND = 'command eval "shift;$1" </dev/null 3>&-'
 _PROGRAM = f"""\
 case $1 in */*) [ -f "$1" ] && [ -x "$1" ];; *) command -v -- "$1" >/dev/null;; esac ||
 _end {NO_PROGRAM}
 (exec "$@" </dev/null 3>&-)"""
 # A subshell saves starting a second shell, but there these would mean the wrapper and the agent.
 _OWN_PID = re.compile(r"\$\{?\$|PPID")
+# Most jobs are one command with its arguments. That cannot disturb the shell that runs it, and so
+# needs no subshell either, unless it is one of the words that act on the shell itself.
+_ONE_COMMAND = re.compile(
+    r"""(?! (?: \. | alias | break | builtin | command | continue | coproc | declare | enable | eval
+              | exec | exit | export | fc | jobs | kill | let | local | logout | mapfile | readarray
+              | readonly | return | set | shopt | source | suspend | time | trap | typeset | ulimit
+              | unset ) (?: \s | $ ) )
+    [A-Za-z0-9./~] [\w./+-]*+
+    (?: [ \t] (?: [\w \t./~+=:,@%*?-] | \$\w | \$\{\w+\} | '[^']*+'
+                | " (?: [^"$`\\] | \$\w | \$\{\w+\} )*+ " )*+ )? \n?""",
+    re.VERBOSE,
+)
 
 
 class Account(NamedTuple):
@@ -100,9 +113,9 @@ class Launcher:
         self._inherited = {"PATH": os.defpath} | {
             name: os.environ[name] for name in ("PATH", "LANG", "TZ") if name in os.environ
         }
-        self._script, self._program = (
+        self._command, self._script, self._program = (
             _WRAPPER.format(session=os.getsid(0), boot=boot_id(), no_dir=NO_DIR, body=body)
-            for body in (_SCRIPT, _PROGRAM)
+            for body in (_COMMAND, _SCRIPT, _PROGRAM)
         )
         _keep_descriptors_from_children()
 
@@ -149,7 +162,7 @@ class Launcher:
             folder = os.path.join(account.home, os.path.expanduser(folder))
         if isinstance(run, str):
             if not _OWN_PID.search(run):
-                return [self._script, folder, run]
+                return [self._command if _ONE_COMMAND.fullmatch(run) else self._script, folder, run]
             run = (SHELL, "-c", run, "sh")
         return [self._program, folder, *run]
 

@@ -41,6 +41,32 @@ def test_exit_code_and_output(bench, run, code, output):
     assert output is None or bench.output(it) == output
 
 
+SHELLS_OWN_WORDS = subprocess.check_output(["bash", "-c", "compgen -b -k"], text=True).split()
+
+
+def test_one_command_ends_as_it_would_in_a_shell_of_its_own(bench):
+    """It runs without a subshell, so none of a shell's own words may reach the wrapper."""
+    (bench.folder / "leave").write_text("exit 4")
+    words = [word for word in SHELLS_OWN_WORDS if word not in ("kill", "times")]
+    runs = [f"{word} {rest}" for word in words for rest in ("", "exit 3")]
+    runs += [". ./leave", "set -n", "ulimit -f 0", "exec true", "alias echo=false", "trap : EXIT"]
+    runs += ["./leave", "cat", "ls /dev/fd/", "echo $1 $0 \"${HOME}/a b\" '$x; exit 3' lea*\n"]
+    for n, run in enumerate(runs):
+        shell = {"cwd": bench.folder, "input": "", "capture_output": True, "text": True}
+        expected = subprocess.run(["sh", "-c", run], executable="/bin/sh", **shell)
+        end = bench.run(it := order(run, f"j{n}"))
+        assert (run, end.exit_code) == (run, expected.returncode)
+        if run.startswith(("ls", "echo")):
+            assert bench.output(it) == expected.stdout
+
+
+def test_one_command_is_stopped_like_any_job(bench):
+    (bench.folder / "script").write_text("echo ready; exec sleep 500")
+    group = bench.begin(it := order("sh script"))
+    bench.jobs.stop(it.id, 1)
+    assert (bench.end().exit_code, living(group)) == (143, [])
+
+
 def test_longest_names_and_private_files(bench):
     set_secret(bench.home, "KEY", b"value")
     assert bench.run(order("true", "j" * 100, "s" * 100, secrets=("KEY",))).exit_code == 0
@@ -63,15 +89,16 @@ def test_environment_is_clean_and_values_stay_text(bench, monkeypatch):
 
 
 @pytest.mark.parametrize("user", [None, "nobody"])
-def test_job_inherits_no_descriptor_or_signal_state(bench, user):
+@pytest.mark.parametrize("form", ["{}", "sh -c '{}'"], ids=["script", "one command"])
+def test_job_inherits_no_descriptor_or_signal_state(bench, user, form):
     stray = os.open(os.devnull, os.O_RDONLY)
     os.set_inheritable(stray, True)
     hangup = signal.signal(signal.SIGHUP, signal.SIG_IGN)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})
     try:
         bench.restart()
-        script = "id -u >>/dev/stderr; grep -E '^Sig(Blk|Ign)' /proc/self/status; ls /dev/fd/"
-        it = order(script, user=user, dir="/")
+        script = "id -u >>/dev/stderr; grep -E ^Sig[BI] /proc/self/status; ls /dev/fd/"
+        it = order(form.format(script), user=user, dir="/")
         end = bench.run(it)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
