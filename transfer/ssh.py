@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import asyncssh
+from asyncssh.constants import MSG_IGNORE
 
 from ..schema.definitions import Endpoint
 from ..schema.locations import Location
@@ -95,6 +96,7 @@ class Ssh:
         except asyncssh.PermissionDenied:
             fix = "check the URL's user and the `secret`"
             raise TransferError(f"the server refused the login; {fix}", permanent=True) from None
+        _omit_decoys(self._connection)
         return await _start_sftp(self._connection)
 
     def run[T](self, work: Awaitable[T], seconds: float | None = None) -> T:
@@ -116,6 +118,21 @@ class Ssh:
         self.loop.close()
 
 
+def _omit_decoys(connection: asyncssh.SSHClientConnection) -> None:
+    """asyncssh sends an empty packet before each real one, which guards only CBC ciphers.
+
+    It has no option for that. Should its private method go, uploads are merely slower.
+    """
+    send = getattr(connection, "_send_packet", None)
+    if send and "gcm" in connection.get_extra_info("send_cipher"):
+
+        def send_real(kind: int, *rest: Any, **keys: Any) -> None:
+            if kind != MSG_IGNORE:
+                send(kind, *rest, **keys)
+
+        vars(connection)["_send_packet"] = send_real
+
+
 async def _start_sftp(connection: asyncssh.SSHClientConnection) -> asyncssh.SFTPClient:
     async def open_gathering(**options: Any) -> tuple[Any, ...]:
         writer, *readers = await open_session(**options)
@@ -123,7 +140,7 @@ async def _start_sftp(connection: asyncssh.SSHClientConnection) -> asyncssh.SFTP
 
     # asyncssh takes no writer as an argument, but gets its own by this public method.
     open_session = connection.open_session
-    connection.open_session = open_gathering  # type: ignore[method-assign,assignment]
+    vars(connection)["open_session"] = open_gathering
     return await connection.start_sftp_client(path_encoding=None)
 
 
