@@ -78,6 +78,9 @@ class MasterNode(Node[MasterEngine]):
                     self.newday.leap(message.day)
                 self.history.recall(copy.order.id for copy in message.runs)
                 if is_ahead:
+                    # Orders that this store never saw may wait for runs that have left the plan.
+                    awaited = (it for copy in message.runs for it in copy.order.predecessors)
+                    self.history.recall_targets(dict.fromkeys(it.target for it in awaited))
                     self.recovery.note(message)
                     self.stager.doubt()
             case Act():

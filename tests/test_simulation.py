@@ -27,7 +27,7 @@ def test_random_sites_keep_the_promises(first):
 
 
 # Each once showed a fault. A change to the scenario or to timing may give them other stories.
-@pytest.mark.parametrize("seed", [781, 883, 1521, 2531, 3233, 5938])
+@pytest.mark.parametrize("seed", [781, 883, 1521, 2531, 3233, 5938, 20078])
 def test_a_seed_that_once_failed(seed):
     assert simulate(seed).processes
 
@@ -60,7 +60,7 @@ FAULTS = {
     "two workstations|ran twice|differs|does not know": (AgentEngine, "_give_up", give_up_and_keep),
     "which is not so": (Grants, "release", lambda self, run: None),
     "without an alert": (tracker, "skip", skip_silently),
-    "was not ordered": (Stager, "reach", lambda self, day: None),
+    "was not ordered": (Stager, "catch_up", lambda self, previous: None),
     "never settles": (Links, "_missing", lambda self, link, now: 0),
 }
 
