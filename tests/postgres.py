@@ -52,8 +52,12 @@ class Postgres:
             cwd=self.folder,
             **self._as,
         )
-        self.start()
-        self.execute(f"CREATE ROLE daybreak LOGIN PASSWORD '{PASSWORD}'")
+        try:
+            self.start()
+            self.execute(f"CREATE ROLE daybreak LOGIN PASSWORD '{PASSWORD}'")
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_):

@@ -61,3 +61,14 @@ def test_headers_are_bounded_for_each_request(site):
         connection.send(b"GET /healthz HTTP/1.1\r\nPadding: ".ljust(LARGEST_HEAD + 1, b"x"))
         (response := http.client.HTTPResponse(connection.sock)).begin()
         assert (response.status, b"headers are over" in response.read()) == (400, True)
+
+
+@pytest.mark.parametrize("padding", [0, 10_000])
+def test_an_offer_of_http2_does_not_cost_a_request_its_body(site, padding):
+    """Java's client and `curl --http2` make one by themselves."""
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
+    token = site.home.token.read_text().strip()
+    body = b'{"after": "2020-01-01"}'.ljust(padding)  # without it, today would end
+    day = site.json("status")["day"]
+    assert call(site, "POST /api/newday", body, token, offer).json["day"] == day
+    assert call(site, "GET /healthz", headers=offer).json == {"ok": True}
