@@ -13,7 +13,6 @@ from typer.core import TyperGroup
 
 from ..schema.errors import DaybreakError, InvalidError
 from .options import shared_options
-from .shortcuts import QUICK, plain_call
 from .terminal import say, show
 
 
@@ -59,15 +58,11 @@ COMMANDS = {
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # or the interpreter's last collections visit every module
+    # A quick command is mostly imports, which collections would walk in vain, also at the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
-        name, *words = sys.argv[1:] or [""]
-        if name in QUICK and (call := plain_call(_load(name), words)):
-            call()
-        else:
-            build(sys.argv[1:])(prog_name="daybreak")
-    except KeyboardInterrupt:
-        sys.exit(130)
+        build(sys.argv[1:])(prog_name="daybreak")
     except Exception as error:
         if os.environ.get("DAYBREAK_DEBUG"):
             raise
