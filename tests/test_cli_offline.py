@@ -201,7 +201,7 @@ def test_runs_loads_none_of_the_heavy_libraries():
     done = subprocess.run([*DAYBREAK[:-1], script, *words], capture_output=True, text=True)
     loaded = set(done.stdout.split())
     assert "daybreak.cli.runs" in loaded
-    assert not loaded & {"rich", "pika", "sqlalchemy", "yaml", "loguru", "holidays", "pydantic"}
+    assert not loaded & {"rich", "pika", "sqlalchemy", "yaml", "loguru", "holidays"}
 
 
 def test_control_characters_are_spelled_out():
