@@ -44,7 +44,7 @@ class Arrivals:
         if entry is None:
             self._destination.make_folder(folder)
             if folder:
-                self._contents[folder] = {}
+                self._contents[folder] = {}  # what comes meanwhile is found by the rename
         elif entry.kind != "folder":
             what = "a file" if entry.kind == "file" else "a link, and links are never followed"
             raise FileError(f"{folder!r} at the destination is {what}; make it a folder")

@@ -32,12 +32,25 @@ class Copier:
     strict: bool  # read each copy back, even from a server, and compare its SHA-256
 
     def read_small(self, drafts: list[Draft]) -> dict[str, bytes]:
-        """A head start on a batch: the contents, by path, of files that can be read together."""
+        """A head start on a batch: the contents, by path, of small files that gave no trouble."""
         small = {it.path: it.source for it in drafts if 0 <= it.source.size <= SMALL_BYTES}
         if len(small) < 2 or self.meter.rate:
             return {}
         self.meter.beat()
-        return self.source.read_together(small)
+        return self.source.read_together(small) or self._read_in_turn(small)
+
+    def _read_in_turn(self, files: dict[str, Entry]) -> dict[str, bytes]:
+        read, contents = {}, {}
+        for path, entry in files.items():
+            with suppress(FileError):
+                read[path] = b"".join(self._blocks(path, entry, 0))
+        now = self.source.stat_together(list(read))
+        for path, data in read.items():
+            self.meter.beat()
+            with suppress(FileError):
+                self._check_read(path, files[path], len(data), now.get(path))
+                contents[path] = data
+        return contents
 
     def write_small(self, files: list[tuple[Draft, bytes]], held: ExitStack) -> dict[str, Copy]:
         """The copies, by path, that could be written together. `held` closes them."""
@@ -70,7 +83,7 @@ class Copier:
         try:
             self.meter.count(offset)
             if contents is None:
-                with closing(self._blocks(draft, offset)) as blocks:
+                with closing(self._blocks(draft.path, draft.source, offset)) as blocks:
                     self._stream(blocks, sink, hasher)
                 self._check_read(draft.path, draft.source, hasher.size)
             else:
@@ -83,14 +96,14 @@ class Copier:
             raise
         return Copy(draft, sink, hasher.size, hasher.checksum(), offset)
 
-    def _blocks(self, draft: Draft, offset: int) -> Blocks:
+    def _blocks(self, path: str, entry: Entry, offset: int) -> Blocks:
         self.meter.beat()
-        if offset == (size := draft.source.size):
+        if offset == entry.size:
             return
-        with closing(self.source.read(draft.path, draft.source, offset)) as blocks:
+        with closing(self.source.read(path, entry, offset)) as blocks:
             for block in blocks:
-                if (offset := offset + len(block)) > size != UNKNOWN:
-                    raise changed(draft.path)
+                if (offset := offset + len(block)) > entry.size != UNKNOWN:
+                    raise changed(path)
                 yield block
 
     def _stream(self, blocks: Iterable[bytes], sink: Sink, hasher: Hasher) -> None:
@@ -118,8 +131,8 @@ class Copier:
             return fingerprint_of(blocks, self.meter) == sent.fingerprint()
         return True
 
-    def _check_read(self, path: str, entry: Entry, size: int) -> None:
-        if not self.source.pins_version and not entry.is_still(self.source.stat(path)):
+    def _check_read(self, path: str, entry: Entry, size: int, now: Entry | None = None) -> None:
+        if not self.source.pins_version and not entry.is_still(now or self.source.stat(path)):
             raise changed(path)
         if entry.size not in (size, UNKNOWN):
             raise TransferError(f"the source sent {size:,} of the {entry.size:,} bytes of {path!r}")

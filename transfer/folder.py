@@ -2,14 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from typing import Literal
 
 from ..schema.definitions import Endpoint
 from ..schema.locations import locate
-from .errors import ConnectError, FileError, TakenError, TransferError, explain_system_error
+from .errors import ConnectError, TakenError, TransferError, explain_system_error
 from .journal import Journal
 
 BLOCK = 2**20
@@ -126,20 +125,7 @@ class Source(ABC):
 
     def read_together(self, files: dict[str, Entry]) -> dict[str, bytes]:
         """Small files, each found unchanged after it was read."""
-        contents = {}
-        for path, entry in files.items():
-            with suppress(FileError), closing(self.read(path, entry)) as blocks:
-                # One block holds it all, so a second shows that it has grown.
-                if len(data := b"".join(islice(blocks, 2))) == entry.size:
-                    contents[path] = data
-        if self.pins_version:
-            return contents
-        now, unchanged = self.stat_together(list(contents)), {}
-        for path, data in contents.items():
-            with suppress(FileError):
-                if files[path].is_still(now.get(path) or self.stat(path)):
-                    unchanged[path] = data
-        return unchanged
+        return {}
 
     def begin(self) -> None:  # noqa: B027
         """A request starts: what is known of the server may be out of date."""
