@@ -3,7 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from functools import cache
 from itertools import batched
+from operator import eq
 from typing import Any, NamedTuple, get_args
 
 from sqlalchemy import (
@@ -18,6 +20,7 @@ from sqlalchemy import (
     literal,
     select,
     true,
+    tuple_,
     union_all,
 )
 
@@ -67,19 +70,27 @@ def distinct(column: Any, where: Term, start: Any = "") -> CTE:
     return walk.union_all(select(least(column > walk.c.value)).where(walk.c.value.is_not(None)))
 
 
-def _shelves() -> Select[Any]:
+@cache
+def _shelves(dialect: str) -> Select[Any]:
     days = distinct(runs.c.day, runs.c.day <= bindparam("through"), bindparam("since"))
     last_days = distinct(runs.c.last_day, true(), bindparam("kept"))
     states = union_all(*(select(literal(state).label("value")) for state in STATES)).subquery()
-    shelf = (days.c.value, last_days.c.value, states.c.value)
-    is_on_it = (runs.c[name] == value for name, value in zip(Shelf._fields, shelf, strict=True))
-    # Not EXISTS, which PostgreSQL may turn into a join with the whole table.
-    first = select(runs.c.stream).where(*is_on_it).order_by(runs.c.stream).limit(1)
-    every = days.join(last_days, true()).join(states, true())
-    return select(*shelf).select_from(every).where(first.scalar_subquery().is_not(None))
+    key = (runs.c.last_day, runs.c.state, runs.c.day)
+    wanted = (last_days.c.value, states.c.value, days.c.value)
+    # By equalities PostgreSQL may take `runs_by_day`, and read a whole day for an empty shelf.
+    start = (
+        and_(*map(eq, key, wanted, strict=True))
+        if dialect == "sqlite"
+        else tuple_(*key) >= tuple_(*wanted)
+    )
+    first = select(_joined(*key)).where(start).order_by(*key).limit(1).scalar_subquery()
+    every = select(days.c.value, last_days.c.value, states.c.value)
+    every = every.select_from(days.join(last_days, true()).join(states, true()))
+    return every.where(_joined(*wanted).is_not(None), first == _joined(*wanted))
 
 
-_SHELVES = _shelves()
+def _joined(first: Any, second: Any, third: Any) -> Any:
+    return first.concat(second).concat(third)
 
 
 def on_shelves(shelves: list[Shelf]) -> Term:
@@ -118,7 +129,8 @@ class Browser:
     def shelves(self, day: str | None, today: str, state: str | None = None) -> list[Shelf]:
         """Those that hold a day's runs or the plan's, the oldest day first."""
         bounds = {"since": day or "", "through": day or today, "kept": "" if day else today}
-        found = (Shelf._make(row) for row in self._connection.execute(_SHELVES, bounds))
+        query = _shelves(self._connection.dialect.name)
+        found = map(Shelf._make, self._connection.execute(query, bounds))
         return sorted(shelf for shelf in found if state in (None, shelf.state))
 
     def late_of_day(self, day: str | None, today: str) -> Term:
