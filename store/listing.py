@@ -7,7 +7,7 @@ from itertools import groupby, islice
 from operator import attrgetter
 from typing import NamedTuple
 
-from sqlalchemy import and_, false, func, or_, select
+from sqlalchemy import CTE, ColumnElement, and_, any_, false, func, literal, or_, select, true
 
 from ..schema.patterns import Pattern, is_glob
 from ..schema.runs import Run
@@ -85,20 +85,35 @@ class Listing:
 
     def _of_job(self, shelves: list[Shelf], stream: str, above: str) -> Term:
         """One look among the ids for each stream."""
-        day, start = shelves[0].day, beginning(stream)
-        within = and_(
-            runs.c.day == day, runs.c.stream <= (f"{start}~" if is_glob(stream) else start)
-        )
-        streams, each = distinct(runs.c.stream, within, max(start, above)), runs.alias()
-        first = streams.c.value.concat(f"/{self._pattern.job}@{day}")
-        is_its = and_(each.c.id >= first, each.c.id < first.concat("~"))
-        numbers = select(each.c.number).join_from(streams, each, is_its)
-        numbers = numbers.where(*named(streams.c.value, stream, above))
+        day = shelves[0].day
+        rest = f"/{self._pattern.job}@{day}"
+        if is_glob(stream):
+            within = and_(runs.c.day == day, runs.c.stream < f"{beginning(stream)}~")
+            streams = distinct(runs.c.stream, within, max(beginning(stream), above))
+            is_wanted = and_(true(), *named(streams.c.value, stream, above))
+            is_its = self._in_each(streams, rest, is_wanted)
+        else:
+            is_its = _begins(runs.c.id, literal(stream + rest)) if stream > above else false()
         return and_(
-            runs.c.number.in_(numbers),
+            is_its,
             runs.c.last_day.concat("").in_(sorted({it.last_day for it in shelves})),
             runs.c.state.concat("").in_(sorted({it.state for it in shelves})),
         )
+
+    def _in_each(self, streams: CTE, rest: str, is_wanted: Term) -> Term:
+        each = runs.alias()
+        is_its = _begins(each.c.id, streams.c.value.concat(rest))
+        if self._connection.dialect.name == "sqlite":
+            numbers = select(each.c.number).join_from(streams, each, is_its)
+            return runs.c.number.in_(numbers.where(is_wanted))
+        # Left to choose, PostgreSQL compares every run with every stream.
+        own = select(each.c.number).where(is_its).correlate(streams).offset(0).lateral()
+        found = select(own.c.number).join_from(streams, own, true()).where(is_wanted)
+        return runs.c.number == any_(func.array(found.scalar_subquery()))
+
+
+def _begins(column: ColumnElement[str], first: ColumnElement[str]) -> Term:
+    return and_(column >= first, column < first.concat("~"))
 
 
 def _on(shelf: Shelf) -> Term:
