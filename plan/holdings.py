@@ -13,7 +13,7 @@ class Holdings:
         self._plan, self._held = plan, plan.state.holdings
         self._arbiter = Arbiter()
         self._askers: dict[str, dict[str, Run]] = {}  # by instance
-        self._unfinished: dict[str, Run] = {}  # one of each instance, which saves a search
+        self._unfinished: dict[str, str] = {}  # one of each instance, which saves a search
         for group, claims in self._held.items():
             self._arbiter.take(group, claims)
 
@@ -57,10 +57,10 @@ class Holdings:
             self._plan.stir(run)
 
     def _goes_on(self, group: str) -> bool:
-        plan, known = self._plan, self._unfinished.pop(group, None)
-        if not (known and known.order.id in plan.runs and not known.status.finished):
-            members = reversed([*plan.graph.members(group)])
+        known = self._plan.runs.get(self._unfinished.pop(group, ""))
+        if not known or known.status.finished:
+            members = reversed([*self._plan.graph.members(group)])
             known = next((run for run in members if not run.status.finished), None)
         if known:
-            self._unfinished[group] = known
+            self._unfinished[group] = known.order.id
         return known is not None
