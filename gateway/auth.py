@@ -155,6 +155,8 @@ class Authenticator:
                 return query(self._store)
 
         async with self._reading:
+            if self._store and self._store.connection.dialect.name == "sqlite":
+                return read()  # no writer holds it up, and a thread would cost more than the query
             return await asyncio.to_thread(read)
 
     def open_session(self, http: Request, response: Response, name: str, binding: str) -> None:

@@ -1,5 +1,8 @@
 """HTTP by httptools, which is quick, but takes headers of any size and drops some bodies."""
 
+import asyncio
+from typing import Any, cast
+
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -7,9 +10,36 @@ LARGEST_HEAD = 64 * 1024
 _PIECE = 4096
 
 
+class _Joining:
+    """A transport that sends an answer's head and body as one, which halves the system calls."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._unsent = transport, list[bytes]()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self._send)
+        self._unsent.append(data)
+
+    def close(self) -> None:
+        self._send()
+        self._transport.close()
+
+    def _send(self) -> None:
+        data, self._unsent = b"".join(self._unsent), []
+        if data and not self._transport.is_closing():
+            self._transport.write(data)
+
+
 class BoundedProtocol(HttpToolsProtocol):
     _outside_body = 0  # bytes since the last of a body, to within a piece; trailers count too
     _plain_head = b""  # a request's that offers another protocol, without that offer
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(cast(asyncio.Transport, _Joining(transport)))
 
     def data_received(self, data: bytes | memoryview) -> None:
         super().data_received(b"")  # it stops the timer that closes an idle connection

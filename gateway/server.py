@@ -1,6 +1,7 @@
 """The gateway's process."""
 
 import asyncio
+import gc
 import socket
 from contextlib import nullcontext, suppress
 from typing import Any
@@ -69,6 +70,8 @@ async def main(home: Home, pulse: Pulse, name: str) -> None:
         write_private(pem, b"".join(certificate_for(home, settings, host)), durable=False)
         public = _bind(home, tls_interface(host), settings.gateway_port or TLS_PORT)
         servers.append(_serve(app, public, ssl_certfile=pem))
+    gc.freeze()  # or a flood of requests makes the collector walk all the modules again and again
+    gc.set_threshold(20_000)
     await asyncio.gather(session.run(), keep_pulse(pulse, post), *servers)
 
 
