@@ -116,10 +116,12 @@ def agree(page, label, reason=""):
 def log_in(site, page, name, role):
     user = r.SetUser(name=name, verb="add", roles=[role], password=PASSWORD)
     site.client.post("users", user, Done)
-    button(page, "Log out").click()
+    with page.expect_event("load"):  # before its script is there, the form cannot log in
+        button(page, "Log out").click()
     page.get_by_label("Name").fill(name)
     page.get_by_label("Password").fill(PASSWORD)
-    button(page, "Log in").click()
+    with page.expect_event("load"):
+        button(page, "Log in").click()
     expect(page.locator("#menu footer")).to_contain_text(role)
 
 
