@@ -36,6 +36,7 @@ class RunViews:
     def __init__(self, store: Reader, planner: Callable[[StoredFacts], Planner | None]) -> None:
         self._store, self._planner = store, planner
         self._next_analysis = 0.0
+        self._found_sound: Pattern | None = None  # by the last analysis
         self._analysed: dict[Hashable, Mark] = {}
 
     def page(self, facts: StoredFacts, request: r.GetRunPage) -> RunPage:
@@ -61,9 +62,7 @@ class RunViews:
             troubled = self._store.runs(where, runs.c.state.in_(bad), taken, limit=1)
         if troubled:
             problem = Explainer(facts).problem(troubled)
-        elif 0 < counts["waiting"] <= _FEW_RUNS or (
-            counts["waiting"] and self._may_analyse(counts)
-        ):
+        elif counts["waiting"] and self._may_analyse(counts, pattern):
             problem = self._analyse(facts, pattern)
         running = []
         if counts["running"]:
@@ -73,9 +72,12 @@ class RunViews:
         verdict = "stuck" if problem else "pending" if pending else "ok"
         return Progress(verdict, dict(counts), names, problem)  # type: ignore[arg-type]
 
-    def _may_analyse(self, counts: Counter[str]) -> bool:
+    def _may_analyse(self, counts: Counter[str], pattern: Pattern) -> bool:
         """Reading many waiting runs takes time from the work that is waited for."""
-        return not counts["running"] and time.monotonic() >= self._next_analysis
+        is_due = time.monotonic() >= self._next_analysis
+        if counts["waiting"] > _FEW_RUNS:
+            return is_due and not counts["running"]
+        return is_due or not counts["running"] or pattern != self._found_sound
 
     def _analyse(self, facts: StoredFacts, pattern: Pattern) -> str | None:
         """Of very many waiting runs, each call takes the next part."""
@@ -87,6 +89,7 @@ class RunViews:
         problem = Explainer(facts).problem(waiting)
         if resume := start if problem else last:
             self._analysed = dict([*self._analysed.items(), (key, resume)][-_MOST_FOLLOWED:])
+        self._found_sound = None if problem else pattern
         self._next_analysis = began + 20 * (time.monotonic() - began)
         return problem
 

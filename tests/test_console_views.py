@@ -189,6 +189,7 @@ def in_pages(ask, limit, **filters):
     [
         *("*", "wide", "wide*", "*e?", "*/j_1", "w*r/a", "*/j_1?", "wider/a", "wid/*", "*/j"),
         *(f"*@{YESTERDAY}", f"*/a@{YESTERDAY}", f"*@{TODAY}:2", f"wider/a@{TOMORROW}:2"),
+        *(f"wide@{TODAY}:1", f"wider/?@{TODAY}:2"),
     ],
 )
 def test_pages_of_runs_hold_each_match_once_by_day_and_stream(world, text):
