@@ -33,6 +33,8 @@ class Listing:
         self._browser, self._connection, self._pattern = Browser(store), store.connection, pattern
         self._shelves = self._browser.shelves(pattern.day, today, state)
         self._where = [*where]
+        is_one_instance = pattern.instance and not is_glob(pattern.stream)
+        self._by_shelves = is_glob(pattern.job) and not is_one_instance
         if is_glob(pattern.stream) and not pattern.wants_requests:
             self._where.append(IS_JOB)
         if pattern.instance:
@@ -41,7 +43,7 @@ class Listing:
     @property
     def where(self) -> Term:
         """For all of them at once."""
-        if is_glob(self._pattern.job):
+        if self._by_shelves:
             return and_(on_shelves(self._shelves), *self._names(self._pattern.stream), *self._where)
         return or_(false(), *(where for _, where in self._parts(Mark())))
 
@@ -76,18 +78,21 @@ class Listing:
             yield from ((day, it) for it in self._ranges(shelves, self._pattern.stream, above))
 
     def _ranges(self, shelves: list[Shelf], stream: str, above: str) -> list[Term]:
-        if not is_glob(self._pattern.job):
-            return [and_(self._of_job(shelves, stream, above), *self._where)]
+        if not self._by_shelves:
+            return [and_(self._sought(shelves, stream, above), *self._where)]
         return [and_(_on(it), *self._names(stream, above), *self._where) for it in shelves]
 
     def _names(self, stream: str, above: str = "") -> list[Term]:
         return [*named(runs.c.stream, stream, above), *named(runs.c.job, self._pattern.job)]
 
-    def _of_job(self, shelves: list[Shelf], stream: str, above: str) -> Term:
-        """One look among the ids for each stream."""
+    def _sought(self, shelves: list[Shelf], stream: str, above: str) -> Term:
+        """One instance, or one job's runs with a look among the ids for each stream."""
         day = shelves[0].day
         rest = f"/{self._pattern.job}@{day}"
-        if is_glob(stream):
+        if is_glob(self._pattern.job):
+            its = (runs.c.day == day, runs.c.instance == self._pattern.instance)
+            is_its = and_(*its, *self._names(stream, above))
+        elif is_glob(stream):
             within = and_(runs.c.day == day, runs.c.stream < f"{beginning(stream)}~")
             streams = distinct(runs.c.stream, within, max(beginning(stream), above))
             is_wanted = and_(true(), *named(streams.c.value, stream, above))
