@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from hashlib import sha256
 
-from .errors import DamagedError, TransferError, changed
+from .errors import DamagedError, FileError, TransferError, changed
 from .folder import BLOCK, UNKNOWN, Blocks, Draft, Entry, Finished, Folder, Sink, Source
 from .hashing import Hasher, fingerprint_of, hash_of
 from .meter import Meter
