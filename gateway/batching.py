@@ -5,13 +5,16 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from math import inf
 
+# Turns of the loop that the next batch needs to leave. It then travels while this one is answered.
+_HEAD_START = 4
+
 
 class Batcher[T, R]:
     """A batch is all that came while the one before was under way, so an idle one adds no delay."""
 
     def __init__(
         self,
-        work: Callable[[list[T]], Awaitable[list[R]]],
+        work: Callable[[list[T]], Coroutine[None, None, list[R]]],
         *,
         patience: float | None = None,
         weigh: Callable[[T], int] = lambda _: 0,
@@ -20,7 +23,7 @@ class Batcher[T, R]:
         """After `patience` seconds the next batch starts without waiting any longer."""
         self._work, self._patience, self._weigh, self._heaviest = work, patience, weigh, heaviest
         self._waiting: deque[tuple[T, asyncio.Future[R]]] = deque()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[object]] = set()
         self._is_busy = False
 
     def __call__(self, item: T) -> asyncio.Future[R]:
@@ -30,7 +33,7 @@ class Batcher[T, R]:
             self._start(self._drain())
         return result
 
-    def _start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+    def _start[V](self, work: Coroutine[None, None, V]) -> asyncio.Task[V]:
         self._tasks.add(task := asyncio.create_task(work))  # the loop keeps only a weak reference
         task.add_done_callback(self._tasks.discard)
         return task
@@ -41,16 +44,20 @@ class Batcher[T, R]:
             while self._waiting and weight < self._heaviest:
                 batch.append(self._waiting.popleft())
                 weight += self._weigh(batch[-1][0])
-            await asyncio.wait([self._start(self._do(batch))], timeout=self._patience)
+            work = self._start(self._work([item for item, _ in batch]))
+            self._start(self._deliver(work, [future for _, future in batch]))
+            await asyncio.wait([work], timeout=self._patience)
         self._is_busy = False
 
-    async def _do(self, batch: list[tuple[T, asyncio.Future[R]]]) -> None:
+    async def _deliver(self, work: Awaitable[list[R]], futures: list[asyncio.Future[R]]) -> None:
         try:
-            results = await self._work([item for item, _ in batch])
-            for (_, future), result in zip(batch, results, strict=True):
+            results = await work
+            for _ in range(_HEAD_START if self._waiting else 0):
+                await asyncio.sleep(0)
+            for future, result in zip(futures, results, strict=True):
                 if not future.done():
                     future.set_result(result)
         except Exception as error:
-            for _, future in batch:
+            for future in futures:
                 if not future.done():
                     future.set_exception(error)
