@@ -58,7 +58,7 @@ def list_events(store: Reader, facts: StoredFacts, request: r.ListEvents) -> Eve
         where.append(events.c.workstation == request.workstation)
     pattern = Pattern.parse(request.run) if request.run else None
     if pattern:
-        may_be_about = Browser(store).events_holding(_plain_piece(pattern))
+        may_be_about = Browser(store).holding(events.c.details, _plain_piece(pattern))
         where.append(may_be_about | (events.c.event == "stream.ordered"))
 
     def is_wanted(event: Event) -> bool:

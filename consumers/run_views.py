@@ -21,6 +21,7 @@ from ..store.browsing import Browser
 from ..store.listing import Listing, Mark
 from ..store.reading import Reader, matching
 from ..store.tables import runs
+from .downstream import all_that_follows
 from .facts import StoredFacts
 from .foreseen import Foreseen
 from .staging import check_reach
@@ -129,7 +130,7 @@ class RunViews:
                 left_out[run.order.id] = why
             else:
                 fit.append(run)
-        for run in self._downstream(facts, fit) if downstream and fit else ():
+        for run in all_that_follows(self._store, fit, facts.today) if downstream and fit else ():
             facts.access.require("operator", run.order.stream)
             if run.status.state == "running":
                 raise RefusedError(
@@ -187,22 +188,6 @@ class RunViews:
             return Foreseen(planner, facts, pattern, state, workstations)
         there = true() if workstations is None else runs.c.workstation.in_(workstations)
         return Listing(self._store, pattern, facts.today, facts.visible, there, state=state)
-
-    def _downstream(self, facts: StoredFacts, first: list[Run]) -> list[Run]:
-        since = min(run.order.day for run in first)
-        successors: dict[str, list[Run]] = {}
-        for run in self._store.runs(runs.c.day.between(since, facts.today)):
-            for each in run.order.predecessors:
-                successors.setdefault(each.target, []).append(run)
-        seen, left, found = {run.order.id for run in first}, list(first), []
-        while left:
-            order = left.pop().order
-            for run in (*successors.pop(order.id, ()), *successors.pop(order.group, ())):
-                if run.order.id not in seen:
-                    seen.add(run.order.id)
-                    found.append(run)
-                    left.append(run)
-        return found
 
 
 def _mark(text: str | None) -> Mark:

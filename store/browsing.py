@@ -144,11 +144,11 @@ class Browser:
         is_sqlite = self._connection.dialect.name == "sqlite"
         return (runs.c.id.like if is_sqlite else runs.c.id.ilike)(pattern, escape="!")
 
-    def events_holding(self, text: str) -> Term:
-        """Those with it anywhere in their details, which spares decoding the others."""
+    def holding(self, column: ColumnElement[bytes], text: str) -> Term:
+        """Rows with it anywhere in a packed value, which spares decoding the others."""
         is_sqlite = self._connection.dialect.name == "sqlite"
         position = func.instr if is_sqlite else func.pg_catalog.position
-        return position(events.c.details, literal(text.encode(), LargeBinary)) > 0
+        return position(column, literal(text.encode(), LargeBinary)) > 0
 
     def counts(self, *where: Term) -> Counter[str]:
         """By state."""

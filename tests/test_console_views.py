@@ -7,6 +7,7 @@ from datetime import date
 import pytest
 from postgres import Postgres
 
+from daybreak.consumers import downstream
 from daybreak.consumers.console_views import ConsoleViews
 from daybreak.consumers.event_views import list_events
 from daybreak.consumers.facts import StoredFacts
@@ -99,6 +100,8 @@ def world(place, tmp_path_factory):
                     return of_runs.page(facts, request)
                 case r.GetProgress():
                     return of_runs.progress(facts, request)
+                case list():
+                    return downstream.all_that_follows(store, request, TODAY)
                 case r.ListEvents():
                     return list_events(store, facts, request)
             return views.answer(facts, request)
@@ -231,3 +234,11 @@ def test_events_about_some_runs(world):
         for name in ("wide/j_1", f"*/j_1?@{TODAY}", "wider", "*")
     }
     assert list(found.values()) == [[1, 2, 4], [1, 3, 4], [5], [1, 2, 3, 4, 5]]
+
+
+@pytest.mark.parametrize("searches", [0, 1, 10])
+def test_all_that_follows_is_found_by_searching_or_by_reading_all(world, monkeypatch, searches):
+    runs, ask = world
+    monkeypatch.setattr(downstream, "MOST_SEARCHES", searches)
+    first = [run for run in runs if run.order.id == f"chain/a@{TODAY}"]
+    assert sorted(run.order.id for run in ask(first)) == [f"chain/b@{TODAY}", f"later/c@{TODAY}"]
