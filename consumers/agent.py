@@ -100,11 +100,11 @@ class Agent(Loop[AgentNode]):
     def _committed(self, effects: Effects) -> None:
         plan = self.node.plan
         self.post.tree = plan.setup.tree if plan.setup else None
-        if jobs := [run for run in effects.starts if not run.order.spec.transfer]:
-            self._jobs.start_all((run.order, run.status.attempts) for run in jobs)
         for run in effects.starts:
             if run.order.spec.transfer:
                 self._offering.start(run, self.node.monotonic)
+            else:
+                self._jobs.start_all([(run.order, run.status.attempts)])
         for run in effects.stops:
             self._jobs.stop(run.order.id, run.status.attempts)
         self._watching.follow(effects)

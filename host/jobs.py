@@ -4,11 +4,10 @@ import asyncio
 import os
 import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import batched
 
 from ..schema.errors import DaybreakError
 from ..schema.runs import AttemptEnd, Order
@@ -23,7 +22,7 @@ from .attempts import (
     signal_group,
 )
 from .home import Home
-from .launcher import Launch, Launcher, explain
+from .launcher import Launcher, explain
 from .output import append_note, output_patterns, search_output
 from .relays import Relays
 from .spawning import reap
@@ -32,8 +31,6 @@ __all__ = ["Jobs", "boot_id"]
 
 POLL_SECONDS = 0.25
 STOPPING_POLL_SECONDS = 0.02
-_PREPARED_AT_ONCE = 16
-_STARTING_TROUBLE = (DaybreakError, OSError, ValueError)
 
 
 @dataclass(slots=True, eq=False)
@@ -81,16 +78,26 @@ class Jobs:
 
     def start(self, order: Order, attempt: int) -> None:
         """Spawn the attempt if it provably never was; otherwise find out what became of it."""
-        self.start_all([(order, attempt)])
+        if not (it := self._add(order, attempt)):
+            return
+        try:
+            marker = open_appending(it.marker)
+            try:
+                if claim(marker):
+                    it.child, it.relay = self._launcher.spawn(order, attempt, marker, it.output)
+                    self._children[it.child] = it
+            finally:
+                os.close(marker)
+        except DaybreakError as error:
+            self._fail_to_start(it, str(error))
+        except (OSError, ValueError) as error:
+            if _is_empty(it.marker):
+                self._fail_to_start(it, f"{error}; correct that, then rerun the job")
+        self._alarm.within(POLL_SECONDS if it.child else 0)
 
-    def start_all(self, attempts: Iterable[tuple[Order, int]]) -> None:
-        # Spawns that follow each other closely keep more cores busy.
-        for some in batched(attempts, _PREPARED_AT_ONCE, strict=False):
-            added = [it for order, number in some if (it := self._add(order, number))]
-            for it, launch in [(it, self._prepare(it)) for it in added]:
-                if launch:
-                    self._spawn(it, launch)
-            self._alarm.within(POLL_SECONDS if all(it.child for it in added) else 0)
+    def start_all(self, attempts: list[tuple[Order, int]]) -> None:
+        for order, attempt in attempts:
+            self.start(order, attempt)
 
     def recover(self, order: Order, attempt: int) -> None:
         """Find out what became of the attempt, and never spawn it."""
@@ -124,33 +131,6 @@ class Jobs:
         marker, output = f"{self._home.attempts}/{name}", f"{self._home.output}/{name}"
         it = self._attempts[order.id, number] = _Attempt(order, number, marker, output)
         return it
-
-    def _prepare(self, it: _Attempt) -> Launch | None:
-        launch = None
-        try:
-            marker = open_appending(it.marker)
-            try:
-                if claim(marker):
-                    launch = self._launcher.prepare(it.order, it.number, marker, it.output)
-            finally:
-                if not launch:
-                    os.close(marker)
-        except _STARTING_TROUBLE as error:
-            self._could_not_spawn(it, error)
-        return launch
-
-    def _spawn(self, it: _Attempt, launch: Launch) -> None:
-        try:
-            it.child, it.relay = launch.spawn(), launch.relay
-            self._children[it.child] = it
-        except _STARTING_TROUBLE as error:
-            self._could_not_spawn(it, error)
-
-    def _could_not_spawn(self, it: _Attempt, error: Exception) -> None:
-        if isinstance(error, DaybreakError):
-            self._fail_to_start(it, str(error))
-        elif _is_empty(it.marker):
-            self._fail_to_start(it, f"{error}; correct that, then rerun the job")
 
     def _listen(self) -> None:
         self._reap_rung()

@@ -82,26 +82,6 @@ class Account(NamedTuple):
         return cls(name, uid, os.getegid(), os.path.expanduser("~"), shell)
 
 
-class Launch(NamedTuple):
-    arguments: list[str]
-    environment: dict[str, str]
-    descriptors: tuple[int, int, int]
-    other_user: Account | None
-    relay: int
-
-    def spawn(self) -> int:
-        """Start the wrapper as the leader of a new process group, and give it marker and output."""
-        try:
-            if self.other_user:
-                return _spawn_as(
-                    self.other_user, self.arguments, self.environment, self.descriptors
-                )
-            return spawn_shell(self.arguments, self.environment, self.descriptors)
-        finally:
-            for descriptor in self.descriptors[:2]:
-                os.close(descriptor)
-
-
 class Launcher:
     """A wrapper that ends writes the line "PID OUTCOME" to the descriptor `bell`."""
 
@@ -119,7 +99,8 @@ class Launcher:
         )
         _keep_descriptors_from_children()
 
-    def prepare(self, order: Order, attempt: int, marker: int, file: str) -> Launch:
+    def spawn(self, order: Order, attempt: int, marker: int, file: str) -> tuple[int, int]:
+        """Start the wrapper as the leader of a new process group. Its pid, and its relay's."""
         account = self._account(order.spec.user)
         environment = self._environment(order, attempt, account)
         if order.spec.secrets or output_patterns(order):
@@ -128,11 +109,16 @@ class Launcher:
             secrets = {name: read_secret(self._home, name) for name in order.spec.secrets}
             keep_masks(file, list(secrets.values()))
             environment |= {name: os.fsdecode(value) for name, value in secrets.items()}
-        script, *arguments = self._arguments(order, account)
-        other = None if account.uid == self._me.uid else account
-        relay, output = self._relays.lend(file, reusable=other is None)
-        arguments = ["sh", "-c", script, "sh", str(relay), *arguments]
-        return Launch(arguments, environment, (marker, output, self._bell), other, relay)
+        is_mine = account.uid == self._me.uid
+        relay, output = self._relays.lend(file, reusable=is_mine)
+        try:
+            arguments = self._arguments(order, account, str(relay))
+            descriptors = (marker, output, self._bell)
+            if is_mine:
+                return spawn_shell(arguments, environment, descriptors), relay
+            return _spawn_as(account, arguments, environment, descriptors), relay
+        finally:
+            os.close(output)
 
     def _account(self, user: str | None) -> Account:
         return self._me if user in (None, self._me.name) else Account.named(user)
@@ -151,8 +137,7 @@ class Launcher:
             **(order.spec.env or {}),
         }
 
-    def _arguments(self, order: Order, account: Account) -> list[str]:
-        """The wrapper's script, the folder and the command."""
+    def _arguments(self, order: Order, account: Account, relay: str) -> list[str]:
         run = order.spec.run
         assert run is not None, "a milestone has no process"
         folder = order.spec.dir or "~"
@@ -162,9 +147,10 @@ class Launcher:
             folder = os.path.join(account.home, os.path.expanduser(folder))
         if isinstance(run, str):
             if not _OWN_PID.search(run):
-                return [self._command if _ONE_COMMAND.fullmatch(run) else self._script, folder, run]
+                wrapper = self._command if _ONE_COMMAND.fullmatch(run) else self._script
+                return ["sh", "-c", wrapper, "sh", relay, folder, run]
             run = (SHELL, "-c", run, "sh")
-        return [self._program, folder, *run]
+        return ["sh", "-c", self._program, "sh", relay, folder, *run]
 
 
 def explain(order: Order, outcome: str) -> str | None:
