@@ -1,20 +1,24 @@
 """Jobs a second and time for a hop, beside the fastest peers, on one broker and in one run."""
 
 import os
+import sqlite3
 import subprocess
 import sys
+import time
 import venv
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from figures import SLOTS, by_hand, figure, jobs, order_and_wait, report, seconds
+from figures import SLOTS, by_hand, figure, jobs, report, seconds
 from sites import Station
 
 from daybreak.broker.address import broker_address
+from daybreak.schema.requests import OrderStream
+from daybreak.schema.views import Ordered
 
 PROGRAMS = Path(__file__).with_name("peer_programs")
 BUILD = Path(__file__).parents[1] / "build"
@@ -67,6 +71,28 @@ def row(name: str, measure: Measure, chain: str = "chain", *, wide: bool = True)
     return [rate, *hops]
 
 
+def order_and_watch(site: Station, stream: str) -> float:
+    """Seconds from an order by HTTP until the master has committed every outcome.
+
+    The peers' clients are told of theirs. Asking the gateway again and again would take the
+    cores from the work, so this looks at the master's store.
+    """
+    unfinished = (
+        "SELECT 1 FROM runs WHERE number > ? AND state IN ('waiting', 'running') "
+        "ORDER BY number DESC LIMIT 1"
+    )
+    with closing(sqlite3.connect(f"{site.home.master_store.as_uri()}?mode=ro", uri=True)) as store:
+        [before] = store.execute("SELECT coalesce(max(number), 0) FROM runs").fetchall()
+        client, began = site.client, time.perf_counter()
+        ordered = client.post("order", OrderStream(target=stream), Ordered)
+        while store.execute(unfinished, before).fetchall():
+            time.sleep(max(0.002, (time.perf_counter() - began) / 200))
+        elapsed = time.perf_counter() - began
+        states = store.execute("SELECT state FROM runs WHERE number > ?", before).fetchall()
+    assert states == [("ok",)] * len(ordered.runs)
+    return elapsed
+
+
 def bare(shape: str, count: int) -> float:
     command = ["xargs", "-n1", f"-P{SLOTS if shape == 'wide' else 1}", "sh", "-c", "true"]
     return seconds(partial(subprocess.run, command, input=b"x\n" * count, check=True))
@@ -79,7 +105,7 @@ def main() -> None:
         site.up(by_hand(**streams, **{f"wide{WIDE}": jobs(WIDE)}))
         url = broker_address(site.home).url
         print(f"{'':32}{'jobs a second':>14}{f'ms of {LONG:,}':>14}{f'ms of {SHORT}':>14}")
-        ours = row("daybreak", lambda shape, count: order_and_wait(site, f"{shape}{count}"))
+        ours = row("daybreak", lambda shape, count: order_and_watch(site, f"{shape}{count}"))
         with peer(python, "dramatiq", url) as measure:
             others = [row("Dramatiq, publishing outcomes", measure)]
             others.append(row("Dramatiq, keeping no outcome", measure, "silent", wide=False))
