@@ -63,15 +63,15 @@ def _trap_master(folder):
 def _trap_agent(folder):
     from daybreak.host.jobs import Jobs
 
-    start = Jobs.start_all
+    start = Jobs.start
 
-    def die_or_start(self, attempts):
+    def die_or_start(self, order, attempt):
         if (trap := folder / "die-before-spawn").exists():
             trap.unlink()
             _die()
-        start(self, attempts)
+        start(self, order, attempt)
 
-    Jobs.start_all = die_or_start
+    Jobs.start = die_or_start
 
 
 def _hurry_supervisor(folder):
