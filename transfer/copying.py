@@ -98,7 +98,7 @@ class Copier:
 
     def _blocks(self, path: str, entry: Entry, offset: int) -> Blocks:
         self.meter.beat()
-        if offset == entry.size:
+        if 0 < offset == entry.size:  # an empty one is read, since S3 then tells its own time
             return
         with closing(self.source.read(path, entry, offset)) as blocks:
             for block in blocks:

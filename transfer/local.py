@@ -15,7 +15,6 @@ from .errors import FullError, TakenError, TransferError, changed
 from .folder import BLOCK, Blocks, Draft, Entry, Finished, Folder, Kind, Sink
 from .writers import has_writer
 
-STEP = BLOCK // 2
 FLUSH_BYTES = 8 * BLOCK
 TURN_SECONDS = 0.02  # a batch that takes longer waits for a disk or a share, so others may go on
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
@@ -112,7 +111,7 @@ class LocalFolder(Folder):
             if not stat.S_ISREG(os.fstat(descriptor).st_mode):
                 raise changed(path)
             # Asking for one byte too many shows growth, and saves a read at the end.
-            while block := os.pread(descriptor, min(STEP, entry.size - offset + 1), offset):
+            while block := os.pread(descriptor, min(BLOCK, entry.size - offset + 1), offset):
                 yield block
                 if (offset := offset + len(block)) >= entry.size:
                     break
