@@ -3,7 +3,8 @@
 Both move four files at once and verify alike: by content for local folders and S3, by size for FTP,
 and both ways for SFTP. Only daybreak calls fsync, and it takes a SHA-256 of every file besides.
 A mover is long-lived, so its start is not timed, but its connections are. Speed is rclone's time
-divided by daybreak's. With several rounds, their order alternates and the best counts.
+divided by daybreak's. Of two rounds, in which their order alternates, the best counts.
+The slowest cases have one, so that the whole takes about five minutes.
 """
 
 import argparse
@@ -39,6 +40,7 @@ CASES = {  # the server, `verify`, and the target for speed
 }
 # HTTP has no folders, and rclone starts a remote shell for each file that it verifies over SFTP.
 ONLY_LARGE = ("https", "sftp-full")
+SLOW = ("s3", "sftp-full")
 
 
 def make_files(folder: Path, large_mib: int) -> dict[str, servers.Place]:
@@ -196,7 +198,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", choices=list(CASES))
     parser.add_argument("--only", choices=["large", "small"])
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--rounds", type=int, help="default: 2, or 1 for the slowest cases")
     parser.add_argument("--mib", type=int, default=1024, help="the large file's size")
     options = parser.parse_args(arguments or [])
     version = subprocess.check_output([servers.program("rclone"), "version"], text=True)
@@ -207,8 +209,8 @@ def main(arguments: list[str] | None = None) -> None:
         files = make_files(Path(folder), options.mib)
         files = {load: each for load, each in files.items() if options.only in (None, load)}
         for case in options.cases or CASES:
-            target = CASES[case][2]
-            for name, (ours, theirs) in measure(case, Path(folder), files, options.rounds):
+            target, rounds = CASES[case][2], options.rounds or (1 if case in SLOW else 2)
+            for name, (ours, theirs) in measure(case, Path(folder), files, rounds):
                 figures = "".join("{:9.2f}{:6.2f}{:7.2f}".format(*it) for it in (ours, theirs))
                 speed = theirs.seconds / ours.seconds
                 verdict = (

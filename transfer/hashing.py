@@ -12,7 +12,7 @@ from .folder import BLOCK, UNKNOWN, Blocks
 from .meter import Meter
 
 MARK_BYTES = 4 * BLOCK
-BYTES_AHEAD = 2 * BLOCK
+BYTES_AHEAD = 3 * BLOCK
 
 
 class Hasher:
