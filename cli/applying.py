@@ -124,7 +124,9 @@ def tell_outcome(applied: Applied) -> None:
 
 def _changed_runs(client: Client, applied: Applied, state: State) -> list[RunView]:
     changed = {it.what for it in applied.differences if it.kind == "changed"}
-    runs = client.get("runs", ListRuns(state=state), list[RunView]) if changed else []
+    jobs = sorted(it.removeprefix("job ") for it in changed if it.startswith("job "))
+    asked = (ListRuns(pattern=it, state=state) for it in (jobs if len(jobs) <= 200 else ["*"]))
+    runs = (run for request in asked for run in client.get("runs", request, list[RunView]))
     return [it for it in runs if it.attempts and f"job {it.stream}/{it.job}" in changed][:10]
 
 
