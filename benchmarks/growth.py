@@ -28,9 +28,19 @@ class Clock:
 
     @contextmanager
     def __call__(self, what: str) -> Iterator[None]:
-        cpu, began = self._cpu(), time.perf_counter()
+        cpu, began = self._settled_cpu(), time.perf_counter()
         yield
         self.costs[what] = Cost(time.perf_counter() - began, self._cpu() - cpu)
+
+    def _settled_cpu(self) -> float:
+        """The log and the agent may still be busy with the piece before."""
+        used = self._cpu()
+        for _ in range(100):
+            time.sleep(0.04)
+            before, used = used, self._cpu()
+            if used - before < 0.015:
+                break
+        return used
 
     def _cpu(self) -> float:
         return cpu_seconds(self._site) + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
