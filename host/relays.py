@@ -29,17 +29,21 @@ _HELD_SECONDS = 0.1  # then a running job's relay is let go
 _HELD_BYTES = 16 * 1024  # or sooner, before its pipe fills
 _MOST_HELD = 64  # each takes four of the agent's descriptors
 _SPARE_SECONDS = 1.0
+_TRIES_TO_OPEN = 50  # before any output is dropped
 _ON_THE_WAY_BYTES = 4 * 2**20  # more than the largest pipe and `cat` hold between them
 
 # It gets the pipe as descriptor 0, the leash as 1, the agent's bell as 2 and its file's name as 3.
-# `cat` fails while the disk is full, and the job must not be the one to die of that.
+# On a full disk the file cannot be made, or `cat` fails. The job must neither die of that nor wait
+# for long, so what it writes meanwhile is dropped.
 _NAME = "relay"
 _SCRIPT = """\
 trap '' HUP INT QUIT TERM; exec 4>&2 2>/dev/null
 read -r file <&1; read -r file <&3 || exit
 exec >/dev/null 3<&-; umask 077; file=$OUTPUT$file
-[ -d "${file%/*}" ] || mkdir "${file%/*}"
-command exec >>"$file"
+until [ -d "${file%/*}" ] || mkdir "${file%/*}"; command exec >>"$file"; do
+  if [ $((TRIES -= 1)) -ge 0 ]; then sleep 0.2
+  else [ $(dd bs=65536 count=1 | wc -c) -gt 0 ] || break; fi
+done
 until cat; do case $? in 126|127) break; esac; done
 echo $$ >&4"""
 
@@ -132,7 +136,7 @@ class Relays:
             path = f"{os.defpath}:{os.environ.get('PATH', os.defpath)}"
             pid = spawn_shell(
                 ["sh", "-c", _SCRIPT, _NAME],
-                {"PATH": path, "OUTPUT": self._folder},
+                {"PATH": path, "OUTPUT": self._folder, "TRIES": str(_TRIES_TO_OPEN)},
                 (pipe, held_by, self._bell, name_out),
             )
             own.pop_all()
@@ -220,7 +224,7 @@ def _is_behind(relay: int) -> bool:
     try:
         members = {it.pid: it for it in group_members(relay)}
         for member in members.values():
-            if member.name() == "cat":
+            if member.name() in ("cat", "dd"):
                 return member.status() != psutil.STATUS_SLEEPING
         # It has yet to start `cat`, unless its pid has gone to a stranger.
         if relay not in members:
