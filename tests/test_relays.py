@@ -159,6 +159,32 @@ def test_a_full_disk_neither_kills_nor_blocks_a_job(bench, run):
     assert bench.run(it).exit_code == 0
 
 
+def test_output_waits_a_while_for_a_file_that_cannot_be_made(bench):
+    it = order(f"echo early; {AWAIT_GO}; echo late")
+    (obstacle := file_of(bench, it).parent).touch()
+    bench.jobs.start(it, 1)
+    bench.until(lambda: bench.marker(it).relay and len(living(bench.marker(it).relay)) > 1)
+    bench.let_it_poll()
+    obstacle.unlink()
+    (bench.folder / "go").touch()
+    assert (bench.end().exit_code, bench.output(it)) == (0, "early\nlate\n")
+
+
+@pytest.mark.parametrize("mended", [False, True])
+def test_then_it_is_dropped_but_only_until_the_file_can_be_made(bench, monkeypatch, mended):
+    monkeypatch.setattr(relays, "_TRIES_TO_OPEN", 0)
+    much = "head -c 200000 /dev/zero"
+    it = order(f"{much}; touch written; {AWAIT_GO}; {much}; echo late")
+    (obstacle := file_of(bench, it).parent).touch()
+    bench.jobs.start(it, 1)
+    bench.until((bench.folder / "written").exists)
+    if mended:
+        obstacle.unlink()
+    (bench.folder / "go").touch()
+    assert bench.end().exit_code == 0
+    assert not mended or bench.output(it).endswith("late\n")
+
+
 def test_the_last_words_of_a_stopped_job_are_kept(bench):
     it = order("trap 'echo bye; exit 9' TERM; echo ready; while :; do sleep 0.01; done")
     bench.begin(it)
