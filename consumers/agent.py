@@ -104,7 +104,7 @@ class Agent(Loop[AgentNode]):
             if run.order.spec.transfer:
                 self._offering.start(run, self.node.monotonic)
             else:
-                self._jobs.start_all([(run.order, run.status.attempts)])
+                self._jobs.start(run.order, run.status.attempts)
         for run in effects.stops:
             self._jobs.stop(run.order.id, run.status.attempts)
         self._watching.follow(effects)

@@ -95,10 +95,6 @@ class Jobs:
                 self._fail_to_start(it, f"{error}; correct that, then rerun the job")
         self._alarm.within(POLL_SECONDS if it.child else 0)
 
-    def start_all(self, attempts: list[tuple[Order, int]]) -> None:
-        for order, attempt in attempts:
-            self.start(order, attempt)
-
     def recover(self, order: Order, attempt: int) -> None:
         """Find out what became of the attempt, and never spawn it."""
         if it := self._add(order, attempt):
