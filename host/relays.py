@@ -130,7 +130,8 @@ class Relays:
 
     def _spawn(self) -> _Relay:
         with ExitStack() as own, ExitStack() as theirs:
-            pipe, _ = _pipe(own, theirs)
+            with ExitStack() as at_once:  # or the relay would be a writer while it starts
+                pipe, _ = _pipe(own, at_once)
             held_by, leash = _pipe(theirs, own)
             name_out, name_in = _pipe(own, own)
             path = f"{os.defpath}:{os.environ.get('PATH', os.defpath)}"
