@@ -119,11 +119,11 @@ def add_history(site: Station) -> None:
 
 def views(site: Station) -> None:
     add_history(site)
-    for command in ("runs s7", "runs --state failed", "runs */j7", "why s7/j99", "status"):
+    for command in ("runs", "runs s7", "runs --state failed", "runs */j7", "why s7/j99", "status"):
         took = median(seconds(lambda it=command: site.cli(*it.split())) for _ in range(5))
         report(f"`{command}`", took, "s", 0.3)
     if len(site.runs("*/j0")) * IN_A_STREAM <= 200_000:
-        print(f"`runs`, listing them all: {figure(seconds(lambda: site.cli('runs')))} s")
+        print(f"`runs --all`: {figure(seconds(lambda: site.cli('runs', '--all')))} s")
 
 
 def main() -> None:
