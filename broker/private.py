@@ -4,7 +4,6 @@ import os
 import secrets
 import shutil
 import socket
-import sys
 from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +18,7 @@ from .access import LOOPBACK, USER, Access, hash_password, settle_access, tls_in
 
 # Linux packages come first: what they put on the PATH is a wrapper that switches to the system's
 # rabbitmq user.
-_FOLDERS = ("/usr/lib/rabbitmq/bin", "/opt/homebrew/sbin", "/usr/local/sbin")
+_FOLDERS = ("/usr/lib/rabbitmq/bin", "/usr/local/sbin")
 _WORKING_FOLDER = Path("/proc/self/cwd")
 PLUGINS = b"[rabbitmq_management,rabbitmq_shovel].\n"
 # What rabbitmq.conf says of these is for a machine of its own.
@@ -36,7 +35,6 @@ _INSTALLERS = {
     "dnf": "sudo dnf install rabbitmq-server",
     "zypper": "sudo zypper install rabbitmq-server",
     "pacman": "sudo pacman -S rabbitmq",
-    "brew": "brew install rabbitmq",
 }
 # For every Erlang VM, since the node starts short-lived ones of its own: each stays on loopback,
 # and none leaves a daemonized epmd behind.
@@ -92,7 +90,7 @@ def find_programs(folder: Path | None) -> tuple[str, str]:
     if server and epmd:
         return server, epmd
     known = (command for tool, command in _INSTALLERS.items() if shutil.which(tool))
-    install = next(known, _INSTALLERS["brew" if sys.platform == "darwin" else "apt-get"])
+    install = next(known, _INSTALLERS["apt-get"])
     raise RefusedError(
         f"RabbitMQ is not installed. Install it with `{install}`, "
         "or set DAYBREAK_BROKER_URL to use a broker that you have."
