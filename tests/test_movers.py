@@ -269,11 +269,13 @@ def test_an_action_that_shrinks_or_goes_in_the_middle_of_a_copy(site, agents):
     name = f"going-{agents}"
     lane = site.lane(name, concurrency=2, agents=agents, rate="256KiB/s")
     lane.request(*lane.put(16 * MIB, "a", "b", "c"))
-    lane.await_copying("a"), lane.await_copying("b")
+    # Movers that start together, with requests already waiting, take them in either order.
+    path_of = {lane.await_copying(path).mover: path for path in "ab"}
     site.definitions["actions"][name]["concurrency"] = 1
     site.apply()
-    lane.await_state("b", "queued")
-    assert (lane.view("a").state, lane.view("a").attempts) == ("active", 1)
+    lane.await_state(path_of["agent-1"], "queued")
+    kept = lane.view(path_of["main"])
+    assert (kept.state, kept.attempts) == ("active", 1)
 
     del site.definitions["actions"][name]
     site.apply()
