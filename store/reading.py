@@ -211,14 +211,11 @@ class Reader:
     ) -> Iterator[tuple[int, Event]]:
         """Forwards from a number, or without one, backwards from the newest."""
         number, forwards = events.c.number, after is not None
-        query = select(*EVENT).where(*where).order_by(number if forwards else number.desc())
-        last = after if forwards else 2**62
-        while True:
-            page = query.where(number > last if forwards else number < last).limit(1000)
-            if not (rows := self.connection.execute(page).all()):
-                return
-            for last, time, event, workstation, details in rows:
-                yield last, Event(time, event, workstation, _details(details))
+        query = select(*EVENT).where(*where, number > (after or 0))
+        query = query.order_by(number if forwards else number.desc())
+        # One cursor, since with stale statistics PostgreSQL would read all anew for each page.
+        with self.connection.execute(query.execution_options(yield_per=1000)) as rows:
+            yield from to_events(rows)
 
     def events_numbered(self, numbers: list[int]) -> Iterator[Event]:
         for chunk in batched(numbers, 500, strict=False):
