@@ -17,7 +17,7 @@ from daybreak.schema.requests import Steer
 from daybreak.schema.views import Steered
 
 STREAMS, JOBS_IN_A_STREAM = 1000, 100
-WORK_JOBS = 5000
+WORK_JOBS, WORK_ROUNDS = 30_000, 3  # longer than the pauses between a busy console's looks
 CONSOLES = 20
 ROUNDS = 5
 
@@ -112,7 +112,7 @@ def measure_a_change(site: Station, page: Page, url: str) -> None:
 
 def measure_the_cost(site: Station, url: str, cookie: str, every: list[str]) -> None:
     alone, watched, looks = [], [], 0
-    for _ in range(ROUNDS):
+    for _ in range(WORK_ROUNDS):
         alone.append(order_and_wait(site, "work"))
         watchers = [Watcher(url, cookie, every[n % 10]) for n in range(CONSOLES)]
         for each in watchers:
@@ -126,7 +126,7 @@ def measure_the_cost(site: Station, url: str, cookie: str, every: list[str]) -> 
         for each in watchers:
             each.join()
     print(f"{WORK_JOBS:,} jobs: {median(alone):.2f} s alone, {median(watched):.2f} s watched")
-    print(f"each console looked {looks / CONSOLES / ROUNDS:.1f} times meanwhile")
+    print(f"each console looked {looks / CONSOLES / WORK_ROUNDS:.1f} times meanwhile")
     slower = 100 * (median(watched) / median(alone) - 1)
     report(f"{CONSOLES} consoles on 10 different views slow the jobs by", slower, "%", 10)
 

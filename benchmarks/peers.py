@@ -37,7 +37,8 @@ def install_peers(name: str = "peers", requirements: str = "requirements.txt") -
     python = BUILD / name / "bin" / "python"
     if not python.exists():
         print(f"installing the peers into {BUILD / name}", file=sys.stderr)
-        venv.create(BUILD / name, with_pip=True)
+        # A copy of the interpreter may not find the libraries that came with it.
+        venv.create(BUILD / name, with_pip=True, symlinks=True)
     wanted = PROGRAMS / requirements
     subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", wanted], check=True)
     return python
