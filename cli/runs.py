@@ -11,7 +11,7 @@ import typer
 from msgspec.json import encode
 
 from ..schema.errors import InvalidError
-from ..schema.requests import MOST_IN_A_PAGE, GetRunPage, ReadOutput, Why
+from ..schema.requests import MOST_COUNTED, MOST_IN_A_PAGE, GetRunPage, ReadOutput, Why
 from ..schema.views import Blocker, Explanation, Output, RunPage, RunView
 from .client import Client
 from .completing import offer
@@ -64,8 +64,9 @@ def runs(
     else:
         say("no run matches")
     if pages.left_out:
+        at_least = "at least " if pages.left_out == MOST_COUNTED else ""
         say(
-            f"and {count(pages.left_out, 'more run')}; list them with --all, "
+            f"and {at_least}{count(pages.left_out, 'more run')}; list them with --all, "
             "or narrow the list with a pattern or --state"
         )
 

@@ -32,8 +32,8 @@ class Foreseen:
         runs = [Run(order, Status(), Custody()) for _, order in found[:limit]]
         return runs, found[limit - 1][0] if len(found) > limit else None
 
-    def count(self, after: Mark) -> int:
-        return sum(1 for _ in self._orders(after))
+    def count(self, after: Mark, most: int) -> int:
+        return sum(1 for _ in islice(self._orders(after), most))
 
     def _orders(self, after: Mark) -> Iterator[tuple[Mark, Order]]:
         day, within = self._pattern.day or "", self._workstations

@@ -47,7 +47,7 @@ class RunViews:
         within = workstations_in(facts, request.domain) if request.domain else None
         listing = self._listing(facts, pattern, request.state, within)
         found, last = listing.page(_mark(request.after), request.limit)
-        more = (listing.count(last) if last else 0) if request.count else None
+        more = (listing.count(last, r.MOST_COUNTED) if last else 0) if request.count else None
         following = ",".join(map(str, last)) if last else None
         return RunPage([run_view(facts, run) for run in found], following, more)
 

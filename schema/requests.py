@@ -26,6 +26,7 @@ class ListRuns(Request, kw_only=True):
 
 
 MOST_IN_A_PAGE = 10_000
+MOST_COUNTED = 100_000  # to count on would take longer than the page
 
 
 class GetRunPage(ListRuns, kw_only=True):

@@ -36,7 +36,7 @@ class RunView(Struct):
 class RunPage(Struct):
     runs: list[RunView]
     next: str | None  # null on the last page
-    more: int | None = None  # how many follow
+    more: int | None = None  # how many follow, up to 100,000
 
 
 class TransferView(Struct):

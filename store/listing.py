@@ -57,9 +57,12 @@ class Listing:
         chosen = self._browser.numbered([mark.number for mark in found[:limit]])
         return chosen, found[limit - 1] if len(found) > limit else None
 
-    def count(self, after: Mark) -> int:
-        counting = select(func.count()).select_from(runs)
-        return sum(self._connection.scalar(counting.where(it)) or 0 for _, it in self._parts(after))
+    def count(self, after: Mark, most: int) -> int:
+        count = 0
+        for _, where in self._parts(after):
+            some = select(literal(1)).select_from(runs).where(where).limit(most - count).subquery()
+            count += self._connection.scalar(select(func.count()).select_from(some)) or 0
+        return count
 
     def _first(self, where: Term, limit: int) -> list[tuple[str, int]]:
         order = (runs.c.stream, runs.c.number)

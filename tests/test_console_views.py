@@ -221,6 +221,15 @@ def test_a_day_that_is_not_staged_is_listed_in_pages_too(world):
     assert in_pages(ask, 33, pattern="*@2027-01-12", state="ok") == []
 
 
+def test_what_follows_a_page_is_counted_only_so_far(world, monkeypatch):
+    _, ask = world
+    request = r.GetRunPage(limit=1, count=True)
+    following = ask(request).more
+    for most in (1, following - 1, following, following + 1):
+        monkeypatch.setattr(r, "MOST_COUNTED", most)
+        assert ask(request).more == min(most, following)
+
+
 def test_a_made_up_place_in_the_list_is_refused(world):
     _, ask = world
     with pytest.raises(InvalidError, match="the `next` of the page before"):
