@@ -31,7 +31,7 @@ from .scope import Scope
 TEMPLATE_NAMES = ("day", "workday")
 SETS_ANY = "a condition is set for one day, never `any`; use same, previous or none"
 
-MOST_RUNS_IN_A_DAY = 5_000_000
+MOST_RUNS_IN_A_DAY = 10_000_000
 
 
 def check_site(site: Site, node: Node, scope: Scope) -> None:

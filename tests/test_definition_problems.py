@@ -328,9 +328,9 @@ def repeated(first, template):
         (
             lambda: (
                 "streams: {s: {schedule: daily, starts: {every: 1s}, "
-                f"jobs: {{{', '.join(f'j{n}' for n in range(100))}}}}}}}"
+                f"jobs: {{{', '.join(f'j{n}' for n in range(120))}}}}}}}"
             ),
-            "8,640,100 runs, and 5,000,000 is the most",
+            "10,368,120 runs, and 10,000,000 is the most",
         ),
         (lambda: "x-a: &a [*a]", "needs a finished &a"),
         (lambda: "[" * 100, "nested more than 32 deep"),
