@@ -5,9 +5,8 @@ from collections.abc import Callable
 from datetime import datetime
 
 import psutil
-from sites import Station, new_day_in
+from sites import Station, lasting_processes, new_day_in
 
-from daybreak.host.roster import find_processes
 from daybreak.schema.requests import GetProgress, OrderStream
 from daybreak.schema.views import Ordered, Progress
 
@@ -36,7 +35,7 @@ def instant(timestamp: str) -> float:
 
 def cpu_seconds(site: Station) -> float:
     """Of all its processes, with the jobs that have ended."""
-    return sum(sum(each.cpu_times()[:4]) for each in find_processes(site.home))
+    return sum(sum(each.cpu_times()[:4]) for each in lasting_processes(site.home))
 
 
 def resident_mb(pid: int) -> float:

@@ -5,9 +5,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from figures import by_hand, cpu_seconds, jobs, order_and_wait, report, seconds
-from sites import Station
-
-from daybreak.host.roster import find_processes
+from sites import Station, lasting_processes
 
 INDEPENDENT_JOBS = 5000
 CHAIN_JOBS = 1000
@@ -22,7 +20,7 @@ def measure_idling(site: Station) -> None:
     before = cpu_seconds(site)
     time.sleep(IDLE_SECONDS)
     report("idle, CPU", 100 * (cpu_seconds(site) - before) / IDLE_SECONDS, "% of a core", 2)
-    memory = [it.memory_full_info() for it in find_processes(site.home)]
+    memory = [it.memory_full_info() for it in lasting_processes(site.home)]
     report("idle, the sum of resident memory", sum(it.rss for it in memory) / 1e6, "MB", 600)
     if hasattr(memory[0], "pss"):
         shared = sum(it.pss for it in memory) / 1e6

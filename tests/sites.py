@@ -6,14 +6,16 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
+import psutil
 import yaml
 
 from daybreak.cli.client import Client
 from daybreak.host.home import Home
-from daybreak.host.roster import end_processes
+from daybreak.host.roster import end_processes, find_processes
 from daybreak.host.status import log_position, read_status
 from daybreak.schema.requests import ListEvents, ListRuns, Steer
 from daybreak.schema.views import EventPage, RunView, Steered
@@ -31,6 +33,17 @@ def eventually(condition, seconds=60):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)
     return result
+
+
+def lasting_processes(home):
+    """Without the `df` that the broker keeps starting, which may be gone by the next line."""
+    found = {}
+    for process, role in find_processes(home).items():
+        with suppress(psutil.NoSuchProcess):
+            parent = process.parent()
+            if not (parent and "rabbit_disk_monitor" in parent.cmdline()):
+                found[process] = role
+    return found
 
 
 def new_day_in(seconds=12 * 3600):

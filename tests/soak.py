@@ -13,12 +13,11 @@ from tempfile import TemporaryDirectory
 import psycopg
 from postgres import Postgres
 from relay import Network
-from sites import eventually, new_day_in
+from sites import eventually, lasting_processes, new_day_in
 
 from daybreak.broker import management
 from daybreak.broker.address import master_address
 from daybreak.broker.amqp import AmqpConnection
-from daybreak.host.roster import find_processes
 from daybreak.schema.requests import ListRuns
 from daybreak.schema.views import RunView
 
@@ -70,7 +69,7 @@ def await_day(main, jobs):
 
 def measure(network, database):
     homes = [it.home for it in network.stations.values()]
-    found = {process: role for home in homes for process, role in find_processes(home).items()}
+    found = {it: role for home in homes for it, role in lasting_processes(home).items()}
     own = [process for process, role in found.items() if role != "broker"]
     files = [
         (name, os.lstat(f"{folder}/{name}").st_blocks * 512)
@@ -142,7 +141,8 @@ def soak(folder, options):
 
 def _pids(network):
     stations = network.stations.values()
-    return {p for it in stations for p, role in find_processes(it.home).items() if role != "broker"}
+    found = (each for it in stations for each in lasting_processes(it.home).items())
+    return {process for process, role in found if role != "broker"}
 
 
 def main():

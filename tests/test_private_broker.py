@@ -16,7 +16,7 @@ import pika
 import psutil
 import pytest
 from pika.adapters.asyncio_connection import AsyncioConnection
-from sites import eventually
+from sites import eventually, lasting_processes
 from supervising import bring_up, new_home, posted, processes, replaced, use_stand_ins
 
 from daybreak.broker import management, private
@@ -150,7 +150,7 @@ def test_a_frozen_node_is_replaced_and_keeps_its_users(home):
     eventually(lambda: replaced(home, "broker", pid))
     assert "frozen" in posted(home, "process.restarted")[-1]["message"]
     assert "ClosedByClient" in log_in(address, ("kept", "secret"))
-    assert [process.name() for process in find_processes(home)].count("epmd") == 1
+    assert [process.name() for process in lasting_processes(home)].count("epmd") == 1
 
 
 def test_a_taken_port_is_replaced_unless_workstations_know_it(tmp_path):

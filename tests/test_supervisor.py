@@ -9,7 +9,7 @@ import sys
 import msgspec
 import psutil
 import pytest
-from sites import eventually
+from sites import eventually, lasting_processes
 from supervising import bring_up, new_home, posted, processes, replaced, use_stand_ins
 
 from daybreak.consumers import lifecycle
@@ -111,7 +111,7 @@ def test_killed_frozen_and_hung_processes_are_replaced(home):
 
 def test_a_machine_that_stood_still_restarts_nothing(home):
     bring_up(home)
-    everyone = list(find_processes(home))
+    everyone = list(lasting_processes(home))
     supervisor = psutil.Process(processes(home)["supervisor"].pid)
     for process in everyone:
         process.suspend()
