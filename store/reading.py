@@ -209,7 +209,10 @@ class Reader:
     def search_events(
         self, *where: ColumnElement[bool], after: int | None
     ) -> Iterator[tuple[int, Event]]:
-        """Forwards from a number, or without one, backwards from the newest."""
+        """Forwards from a number, or without one, backwards from the newest.
+
+        Loop over it directly: kept unfinished, it pins SQLite's snapshot.
+        """
         number, forwards = events.c.number, after is not None
         query = select(*EVENT).where(*where, number > (after or 0))
         query = query.order_by(number if forwards else number.desc())
