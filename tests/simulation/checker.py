@@ -83,7 +83,12 @@ class Checker:
             for members in self._members.values():
                 members.pop(run_id, None)
             if (order := self._unfinished.pop(run_id, None)) and order.day <= plan.state.day:
-                self.removed[run_id] = any(each.event == "run.dropped" for each in effects.events)
+                # Its agent's news that it was skipped may come in the turn that removes it.
+                self.removed[run_id] = any(
+                    each.event == "run.dropped"
+                    or (each.event == "run.skipped" and each.details["run"] == run_id)
+                    for each in effects.events
+                )
         for group in list(self._holding):
             if not any(map(self._unfinished.get, self._members[group])):
                 del self._holding[group]

@@ -171,7 +171,8 @@ class Scenario:
             for _ in range(self._random.randint(1, 3)):
                 self._random.choice([self._steer, self._apply, self._order, self._wait])()
             self._wait()
-            self._world.network.islands.remove(island)
+            if island in (islands := self._world.network.islands):  # an equal one may have healed
+                islands.remove(island)
         self._say(f"{host.name} is destroyed")
         host.reboot()
         host.key = b""
@@ -219,12 +220,13 @@ class Scenario:
         self._reunite()
         if host is not self._master and not self._is_trusted(host):
             return  # it has left the site, and has no peers
-        host.crash() if host is self._master else host.reboot()
+        stop = host.crash if host is self._master else host.reboot
+        stop()
         self._say(f"{host.name} has lost its store")
         world.run(self._random.choice([0, 10, HOUR, 20 * HOUR]))
         world.network.calm_until = world.now + 20
         self._say(f"{host.name} gets an old copy of its store")
-        host.crash()
+        stop()  # the end of an earlier outage may have started it
         host.disk.put_back(self._backups[host.name])
         self._checker.store_lost(host.name)
         if host is self._master:
