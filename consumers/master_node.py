@@ -90,6 +90,9 @@ class MasterNode(Node[MasterEngine]):
     def _after_inputs(self) -> None:
         self.recovery.complete()
         self.desk.listen()
+        # What a revision waits for may have left the plan while its agent was away.
+        awaited = (it.target for order in self.plan.effects.revised for it in order.predecessors)
+        self.history.recall_targets(dict.fromkeys(awaited))
         self.newday.advance()
 
     def _clock_jumped(self, seconds: float) -> None:

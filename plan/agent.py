@@ -231,7 +231,10 @@ class AgentEngine(Engine):
         for copy in part.copies:
             if not self._own(copy.order.id):
                 self._take_copy(copy)
-        for run_id in part.gone:
+        gone = list(part.gone)
+        for target, members in part.members.items():
+            gone += sorted({run.order.id for run in plan.graph.members(target)} - {*members})
+        for run_id in gone:
             if (run := plan.runs.get(run_id)) and not run.custody.mine:
                 plan.delete(run)
         for copies, adopt in ((part.own, self.owner.adopt), (part.staged, self.owner.adopt_staged)):

@@ -285,7 +285,7 @@ class MasterEngine(Engine):
                 ended_before, had_left = run.status.ended, plan.has_left(run)
                 plan.take_status(run, status)
                 if had_left and not plan.has_left(run):  # rerun at a manager's gateway
-                    self._shipper.hand_over(run)
+                    self._shipper.reconnect(run.order)
                 plan.touched[run_id] = run
                 if status.ended != ended_before and status.exit_code in run.order.spec.ok_codes:
                     self._deadlines.learn(run)

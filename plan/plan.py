@@ -27,6 +27,7 @@ class Effects:
     """What a turn changed, to commit; and what to do once it is committed."""
 
     ordered: dict[str, Run] = field(default_factory=dict)  # new, or with a new order
+    revised: list[Order] = field(default_factory=list)  # those new orders
     changed: dict[str, Run] = field(default_factory=dict)
     deleted: set[str] = field(default_factory=set)
     events: list[Event] = field(default_factory=list)
@@ -93,6 +94,7 @@ class Plan:
 
     def reorder(self, run: Run, order: Order) -> None:
         self.graph.reorder(run, order)
+        self.effects.revised.append(order)
         self.effects.ordered[order.id] = run
         self.stir(run)
 

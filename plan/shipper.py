@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ..schema.definitions import Job
 from ..schema.messages import Copy, Report, Setup, Slice
-from ..schema.runs import Order, Run
+from ..schema.runs import Order, Run, RunId
 from .graph import is_group
 from .plan import Plan
 
@@ -20,6 +20,7 @@ class _Part:
     revised: list[Order] = field(default_factory=list)
     copies: dict[str, None] = field(default_factory=dict)
     needs: dict[str, None] = field(default_factory=dict)  # targets that its runs wait for
+    members: dict[str, list[str]] = field(default_factory=dict)
     watchers: dict[str, set[str]] = field(default_factory=dict)
     through: str | None = None
     whole: bool = False
@@ -52,6 +53,15 @@ class Shipper:
         (part.staged if staged else part.own)[order.id] = None
         self.supply(order, staged=staged)
         self.share(order)
+
+    def reconnect(self, order: Order) -> None:
+        """A run is back in the plan at its owner's word.
+
+        It is not handed over: by now its owner may have finished and dropped it.
+        """
+        self.supply(order)
+        self.share(order)
+        self._list_watchers(order, self._part(order.workstation))
 
     def revise(self, order: Order) -> None:
         self._part(order.workstation).revised.append(order)
@@ -114,7 +124,11 @@ class Shipper:
         return [*graph.watchers(order.id), *graph.watchers(order.group), *overseers]
 
     def _connect(self, target: str, workstation: str) -> None:
-        for run in self._plan.graph.members(target):
+        members = self._plan.graph.members(target)
+        if is_group(target) and RunId.parse(target).day >= self._plan.state.day:
+            # It may have a copy from when it last followed them, of a run that has gone since.
+            self._part(workstation).members[target] = [run.order.id for run in members]
+        for run in members:
             owner = run.order.workstation
             if owner != workstation or run.order.day < self._plan.state.day:
                 self.copy(run.order.id, workstation)
@@ -136,6 +150,7 @@ class Shipper:
                 oversees = name in self._overseers.get(found.order.workstation, ())
                 order = found.order if oversees else _outline(found.order)
                 packed.copies.append(Copy(order, found.status))
+        packed.members = part.members
         packed.watchers = {target: sorted(names) for target, names in part.watchers.items()}
         return packed
 

@@ -42,6 +42,7 @@ class Slice(Base):
     revised: list[Order] = []
     copies: list[Copy] = []  # others' runs that the receiver waits for or oversees
     gone: list[str] = []  # copies to drop
+    members: dict[str, list[str]] = {}  # all the runs of an instance; its other copies are gone
     watchers: dict[str, list[str]] = {}  # who waits for the receiver's runs, by target
     through: str | None = None  # the last day that is now complete
     whole: bool = False  # a snapshot: its copies replace all that the receiver has

@@ -284,3 +284,37 @@ def test_why_allows_for_a_resource_that_a_waiting_run_holds():
     )
     summary = site.until("00:20").why("last").summary
     assert summary == "waits for resource tape, which a run that is about to start may hold"
+
+
+def test_a_job_that_went_while_nothing_waited_for_its_stream_is_not_waited_for():
+    def jobs(after, more=""):
+        waiter = f"w: {{run: x, workstation: near, after: [{after}]}}"
+        feed = f"feed: {{schedule: daily, jobs: {{a: {{run: x}}, {more}}}}}"
+        return {"site.yaml": site._files(waiter)["site.yaml"] + f"  {feed}\n"}
+
+    site = Example("w: {run: x, workstation: near}", rest=TREE).until("01:00")
+    for edition in (("feed/*", "b: {run: x}"), ("", "b: {run: x}"), ("",), ("feed/*",)):
+        assert "error" not in site.apply(jobs(*edition))
+        site.world.settle()
+    assert site.until("2027-03-02 12:00").states("w@2027-03-02") == "ok"
+
+
+def test_a_move_that_waited_for_its_agent_finds_what_has_left_the_plan_since():
+    job = "a: {{run: x}}\nb: {{run: x, confirm: true, carry_days: 5, {}}}".format
+    site = Example(job("workstation: far"), rest=TREE)
+    island = site.until("01:00").world.cut("far")
+    site.change(job("workstation: near, after: a"), today=True)
+    site.until("2027-03-03 12:00").world.heal(island)
+    site.until("2027-03-03 12:01").steer("confirm", "b")
+    assert site.until("2027-03-03 13:00").states("b") == "ok"
+
+
+@pytest.mark.parametrize("early", [n / 2000 for n in range(1, 9)])
+def test_a_rerun_that_ends_as_the_day_does_is_not_handed_over_again(early):
+    site = Example("a: {run: sleep 0.001}")
+    site.until("2027-03-03 23:59").world.run(60 - early)
+    site.steer("rerun", "a")
+    site.until("2027-03-04 01:00")
+    assert (site.states("a"), len(site.starts("a"))) == ("ok", 2)
+    held = site.world.hosts["main"].node.plan.runs.values()
+    assert [run.order.id for run in held if run.status.state == "running"] == []

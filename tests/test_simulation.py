@@ -27,7 +27,7 @@ def test_random_sites_keep_the_promises(first):
 
 
 # Each once showed a fault. A change to the scenario or to timing may give them other stories.
-@pytest.mark.parametrize("seed", [781, 883, 1521, 2531, 3233, 5938, 20078])
+@pytest.mark.parametrize("seed", [781, 883, 1521, 2531, 3233, 4981, 5938, 7840, 8100, 20078])
 def test_a_seed_that_once_failed(seed):
     assert simulate(seed).processes
 
