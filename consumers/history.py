@@ -24,8 +24,10 @@ class History:
                 found.append(run)
         if absent or found:
             self._load(stored := self._store.runs_by_id(absent))
-            orders = (run.order for run in (*found, *stored))
-            self.recall_targets(dict.fromkeys(it.target for o in orders for it in o.predecessors))
+            self.recall_awaited(run.order for run in (*found, *stored))
+
+    def recall_awaited(self, orders: Iterable[Order]) -> None:
+        self.recall_targets(dict.fromkeys(it.target for o in orders for it in o.predecessors))
 
     def recall_targets(self, targets: Iterable[str]) -> None:
         plan, run_ids = self._plan, []

@@ -79,8 +79,7 @@ class MasterNode(Node[MasterEngine]):
                 self.history.recall(copy.order.id for copy in message.runs)
                 if is_ahead:
                     # Orders that this store never saw may wait for runs that have left the plan.
-                    awaited = (it for copy in message.runs for it in copy.order.predecessors)
-                    self.history.recall_targets(dict.fromkeys(it.target for it in awaited))
+                    self.history.recall_awaited(copy.order for copy in message.runs)
                     self.recovery.note(message)
                     self.stager.doubt()
             case Act():
@@ -91,8 +90,7 @@ class MasterNode(Node[MasterEngine]):
         self.recovery.complete()
         self.desk.listen()
         # What a revision waits for may have left the plan while its agent was away.
-        awaited = (it.target for order in self.plan.effects.revised for it in order.predecessors)
-        self.history.recall_targets(dict.fromkeys(awaited))
+        self.history.recall_awaited(self.plan.effects.revised)
         self.newday.advance()
 
     def _clock_jumped(self, seconds: float) -> None:

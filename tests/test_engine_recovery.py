@@ -287,15 +287,14 @@ def test_why_allows_for_a_resource_that_a_waiting_run_holds():
 
 
 def test_a_job_that_went_while_nothing_waited_for_its_stream_is_not_waited_for():
-    def jobs(after, more=""):
+    def change(after, more=""):
         waiter = f"w: {{run: x, workstation: near, after: [{after}]}}"
         feed = f"feed: {{schedule: daily, jobs: {{a: {{run: x}}, {more}}}}}"
-        return {"site.yaml": site._files(waiter)["site.yaml"] + f"  {feed}\n"}
+        return site.change(waiter, streams=feed)
 
     site = Example("w: {run: x, workstation: near}", rest=TREE).until("01:00")
     for edition in (("feed/*", "b: {run: x}"), ("", "b: {run: x}"), ("",), ("feed/*",)):
-        assert "error" not in site.apply(jobs(*edition))
-        site.world.settle()
+        assert "error" not in change(*edition)
     assert site.until("2027-03-02 12:00").states("w@2027-03-02") == "ok"
 
 

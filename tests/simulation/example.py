@@ -49,7 +49,9 @@ class Example(Console):
         text += f"{indent(dedent(jobs), ' ' * 6)}\n{indent(dedent(given['streams']), '  ')}"
         return {"site.yaml": text}
 
-    def change(self, jobs, **flags):
+    def change(self, jobs, *, streams=None, **flags):
+        if streams is not None:
+            self._sections["streams"] = streams
         answer = self.apply(self._files(jobs), **flags)
         self.world.settle()
         return answer

@@ -171,8 +171,7 @@ class Scenario:
             for _ in range(self._random.randint(1, 3)):
                 self._random.choice([self._steer, self._apply, self._order, self._wait])()
             self._wait()
-            if island in (islands := self._world.network.islands):  # an equal one may have healed
-                islands.remove(island)
+            self._world.uncut(island)
         self._say(f"{host.name} is destroyed")
         host.reboot()
         host.key = b""

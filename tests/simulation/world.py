@@ -90,9 +90,12 @@ class World:
         self.network.islands.append(island := set(names))
         return island
 
-    def heal(self, island):
-        if island in self.network.islands:
+    def uncut(self, island):
+        if island in self.network.islands:  # it, or an equal one, may have healed already
             self.network.islands.remove(island)
+
+    def heal(self, island):
+        self.uncut(island)
         for name in sorted(island):
             if name in self.hosts and self.hosts[name].node:
                 self.hosts[name].reconnect()
